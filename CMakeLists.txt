@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.25)
+project(logitd VERSION 0.1.0 LANGUAGES C CXX)
+
+option(LOGITD_CUDA "Build the CUDA back end if nvcc is found" ON)
+option(LOGITD_SERVICE "Build the server, the C++ client and logitctl, which need gRPC" ON)
+option(LOGITD_TESTS "Build the tests and benchmarks" ON)
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(Toolchain)
+include(Layer)
+
+add_subdirectory(kernels)
+if(LOGITD_SERVICE)
+  add_subdirectory(proto)
+  add_subdirectory(server)
+  add_subdirectory(client)
+endif()
+if(LOGITD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

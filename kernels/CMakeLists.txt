@@ -1,0 +1,4 @@
+add_subdirectory(rules)
+add_subdirectory(api)
+add_subdirectory(cpu)
+add_subdirectory(cuda)
