@@ -1,0 +1,13 @@
+find_package(GTest REQUIRED)
+find_package(Threads REQUIRED)
+include(GoogleTest)
+
+set(folders cases reference rules api conformance cuda package bench)
+if(LOGITD_SERVICE)
+  list(APPEND folders server client)
+endif()
+foreach(folder IN LISTS folders)
+  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
+    add_subdirectory(${folder})
+  endif()
+endforeach()
