@@ -19,11 +19,20 @@ LOGITD_RULE float FilterTemperature(const Filters& filters) {
   return filters.order == LOGITD_ORDER_TEMPERATURE_LAST ? 1.0F : filters.temperature;
 }
 
+// How far below the highest score min-p reaches, as a number <= 0.
+LOGITD_RULE double MinPReach(const Filters& filters) {
+  if (filters.min_p == 0) return -kInfinity;
+  return FilterTemperature(filters) * Log(filters.min_p);
+}
+
+LOGITD_RULE float MinPCut(double reach, float highest) {
+  if (reach == -kInfinity) return kLowest;
+  const auto cut = static_cast<float>(Max(highest + reach, static_cast<double>(kLowest)));
+  return cut < highest && static_cast<double>(cut) - highest < reach ? NextAbove(cut) : cut;
+}
+
 LOGITD_RULE float MinPCut(const Filters& filters, float highest) {
-  if (filters.min_p == 0) return kLowest;
-  const double drop = FilterTemperature(filters) * Log(filters.min_p);
-  const auto cut = static_cast<float>(Max(highest + drop, static_cast<double>(kLowest)));
-  return cut < highest && static_cast<double>(cut) - highest < drop ? NextAbove(cut) : cut;
+  return MinPCut(MinPReach(filters), highest);
 }
 
 // Top-p takes its total weight from the tokens at or above this score.

@@ -40,13 +40,25 @@ class Scale {
  public:
   Scale() = default;
 
-  LOGITD_RULE Scale(float highest, float temperature)
-      : highest_(highest), temperature_(temperature), prescale_(Prescale(highest, temperature)) {
-    const double rate = Min(1.0 / (kLn2 * temperature * prescale_), 0x1p100);
-    shift_ = -highest * prescale_;
+  // For a highest score of 0.
+  LOGITD_RULE explicit Scale(float temperature)
+      : highest_(0), temperature_(temperature), prescale_(Prescale(temperature)), shift_(0) {
+    const double rate = 1.0 / (kLn2 * temperature * prescale_);
     rate_ = static_cast<float>(rate);
     rate_rest_ = static_cast<float>(rate - rate_);
     farthest_ = -64.0F / rate_;
+  }
+
+  LOGITD_RULE Scale(float highest, float temperature) : Scale(Scale(temperature).At(highest)) {}
+
+  // The cheap half of construction, for a scale prepared before its row was read.
+  [[nodiscard]] LOGITD_RULE Scale At(float highest) const {
+    Scale scale = *this;
+    // Where the prescale would overflow the highest score, every lower score weighs 0 without it.
+    if (fabsf(highest) >= 0x1p60F) scale.prescale_ = Min(prescale_, 1.0F);
+    scale.highest_ = highest;
+    scale.shift_ = -highest * scale.prescale_;
+    return scale;
   }
 
   [[nodiscard]] LOGITD_RULE float highest() const { return highest_; }
@@ -74,10 +86,9 @@ class Scale {
 
  private:
   // A power of two that keeps both the distance and the rate in range at extreme temperatures.
-  // Where it would overflow the highest score, every lower score weighs 0 anyway.
-  static LOGITD_RULE float Prescale(float highest, float temperature) {
+  static LOGITD_RULE float Prescale(float temperature) {
     if (temperature > 0x1p60F) return 0x1p-64F;
-    return temperature < 0x1p-60F && fabsf(highest) < 0x1p60F ? 0x1p64F : 1.0F;
+    return temperature < 0x1p-60F ? 0x1p64F : 1.0F;
   }
 
   // Min turns the NaN of inf - inf into 0, so that tokens at +inf share the top weight.
