@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "hwy/contrib/sort/vqsort.h"
+#include "kernels/cpu/row.h"
+#include "kernels/cpu/scratch.h"
+#include "kernels/rules/parameters.h"
+
+namespace logitd::cpu {
+
+// Finds exact cuts, and the tokens above them, without sorting a row. A returned span lasts until
+// the next call.
+class Selector {
+ public:
+  // The lowest score that the filters keep.
+  float Cut(const Row& row, const rules::Filters& filters);
+
+  // The tokens at or above the floor, ascending.
+  std::span<const int32_t> AtLeast(const Row& row, float floor);
+
+  // The rules::RankKey of the k best tokens at or above the floor, or of all if there are fewer.
+  std::span<const uint64_t> Top(const Row& row, int32_t k, float floor, bool sorted);
+
+ private:
+  // Each leaves among the candidates all tokens at or above what it returns.
+  float KthHighest(const Row& row, int32_t k, float floor);
+  void GatherWeight(const Row& row, const rules::Scale& scale, float temperature, uint64_t target,
+                    uint64_t total);
+  void Gather(const Row& row, float floor);
+
+  // The highest score with at least `target` of the measure at or above it, or else -inf.
+  template <typename Measure>
+  float Select(const Loops& loops, std::span<const float> scores, uint64_t target, Measure measure);
+
+  [[nodiscard]] std::span<const float> candidates() const {
+    return {scores_.data(), static_cast<size_t>(size_)};
+  }
+
+  int32_t size_ = 0;
+  Scratch<float> scores_;
+  Scratch<int32_t> ids_;
+  Scratch<float> higher_;
+  Scratch<float> lower_;
+  Scratch<uint64_t> keys_;
+  hwy::Sorter sorter_;
+};
+
+}  // namespace logitd::cpu

@@ -1,0 +1,15 @@
+// The CUDA back end of a build without CUDA.
+#include "kernels/cuda/backend.h"
+
+namespace logitd::cuda {
+
+absl::StatusOr<int> DeviceCount() {
+  return absl::FailedPreconditionError(
+      "logitd was built without CUDA; build it with the CUDA toolkit's nvcc on PATH");
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> NewBackend(int /*device*/) {
+  return DeviceCount().status();
+}
+
+}  // namespace logitd::cuda
