@@ -1,5 +1,6 @@
 // The CUDA back end of a build without CUDA.
 #include "kernels/cuda/backend.h"
+#include "kernels/cuda/enqueue.h"
 
 namespace logitd::cuda {
 
@@ -9,6 +10,13 @@ absl::StatusOr<int> DeviceCount() {
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> NewBackend(int /*device*/) {
+  return DeviceCount().status();
+}
+
+absl::StatusOr<size_t> CheckedScratchBytes(const Call& /*call*/) { return DeviceCount().status(); }
+
+absl::Status Enqueue(const Call& /*call*/, void* /*scratch*/, size_t /*scratch_bytes*/,
+                     void* /*stream*/) {
   return DeviceCount().status();
 }
 

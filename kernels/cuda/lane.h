@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "kernels/api/backend.h"
+
+namespace logitd::cuda {
+
+absl::StatusOr<std::unique_ptr<Lane>> NewLane(int device);
+
+// Also clears the thread's last error, which the next launch would report as its own.
+absl::Status ToStatus(cudaError_t error, bool is_lost = false);
+
+}  // namespace logitd::cuda
