@@ -29,20 +29,31 @@ HWY_INLINE float ExponentialFromBelow(uint64_t bits) {
 
 inline void BoundGroups(const Scores& row, const DrawSetting& shared_draw, GroupCeilings& out) {
   const DrawSetting draw = shared_draw;
-  const Tag<float> d;
-  const Tokens kept = {.scores = out.ceilings, .ids = out.groups};
-  int32_t size = 0;
-  for (int32_t group = 0; group < row.groups; group += FloatLanes()) {
-    const Floats maxima = hn::LoadU(d, row.maxima + group);
-    size = Append(maxima, hn::Ge(maxima, hn::Set(d, draw.cut)), group, kept, size);
-  }
-  out.size = size;
-
+  int32_t* HWY_RESTRICT pairs = out.pairs;
   float* HWY_RESTRICT noise = out.noise;
-  for (int32_t i = 0; i < Padded(size); ++i) {
-    const float least = ExponentialFromBelow(draw.noise.GroupBits(kept.ids[i])) / kGroupSize;
-    noise[i] = kCeilingMargin - Log2FromBelow(least);
-    kept.scores[i] = draw.scale.RoughLog2Weight(kept.scores[i]) + noise[i];
+  float* HWY_RESTRICT ceilings = out.ceilings;
+  ptrdiff_t size = 0;
+  for (int32_t first = 0; first < row.groups; first += kGroupSize) {
+    uint64_t bits = BitsAtLeast(row.maxima + first, draw.cut);
+    for (bits = (bits | bits >> 1) & 0x5555555555555555; bits != 0; bits &= bits - 1) {
+      const int32_t group = first + std::countr_zero(bits);
+      std::memcpy(ceilings + 2 * size, row.maxima + group, 2 * sizeof(float));
+      pairs[size++] = group / 2;
+    }
+  }
+  out.size = static_cast<int32_t>(2 * size);
+
+  const auto bound = [](uint64_t bits) HWY_ATTR {
+    return kCeilingMargin - Log2FromBelow(ExponentialFromBelow(bits) / kGroupSize);
+  };
+  for (ptrdiff_t i = 0; i < Padded(size); ++i) {
+    const rules::Noise::Pair bits = draw.noise.GroupPair(pairs[i]);
+    noise[2 * i] = bound(bits.even);
+    noise[2 * i + 1] = bound(bits.odd);
+  }
+  for (ptrdiff_t i = 0; i < Padded(2 * size); ++i) {
+    ceilings[i] = noise[i] + (ceilings[i] >= draw.cut ? draw.scale.RoughLog2Weight(ceilings[i])
+                                                      : -rules::kInfinity);
   }
 }
 
@@ -55,18 +66,20 @@ inline int32_t GatherContenders(const Scores& row, const DrawSetting& shared_dra
   HWY_ALIGN float weights[kGroupSize];
   int32_t size = 0;
   for (int32_t first = 0; first < groups.size; first += kGroupSize) {
-    uint64_t bits = BitsAtLeast(groups.ceilings + first, low);
+    uint64_t bits =
+        BitsAtLeast(groups.ceilings + first, low) & ~BitsAtLeast(groups.ceilings + first, high);
     for (; bits != 0; bits &= bits - 1) {
       const int32_t at = first + std::countr_zero(bits);
-      if (at >= groups.size || groups.ceilings[at] >= high) continue;
-      const float* scores = ReadGroup(row, groups.groups[at], buffer);
+      if (at >= groups.size) break;
+      const int32_t group = 2 * groups.pairs[at / 2] + at % 2;
+      const float* scores = ReadGroup(row, group, buffer);
       for (int i = 0; i < kGroupSize; ++i) weights[i] = draw.scale.RoughLog2Weight(scores[i]);
       const Floats needed = hn::Set(d, best - groups.noise[at]);
       for (int i = 0; i < kGroupSize; i += FloatLanes()) {
         const Floats score = hn::LoadU(d, scores + i);
         const FloatMask contends =
             hn::And(hn::Ge(score, hn::Set(d, draw.cut)), hn::Ge(hn::Load(d, weights + i), needed));
-        size = Append(score, contends, groups.groups[at] * kGroupSize + i, out, size);
+        size = Append(score, contends, group * kGroupSize + i, out, size);
       }
     }
   }

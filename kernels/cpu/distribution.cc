@@ -4,6 +4,21 @@
 #include "kernels/rules/probability.h"
 
 namespace logitd::cpu {
+namespace {
+
+// Top-p keeps a token if above < p * (above + rest). Beside the rough weights' own error, this
+// allows for sums of 2^16 floats and for the rounding of every exact weight to an integer.
+bool IsSurelyLess(double left, double right) { return left * kRoughError * 1.01 + 2e-6 < right; }
+
+bool IsSurelyKept(const RoughWeights& weights, double top_p) {
+  return IsSurelyLess((1 - top_p) * weights.above, top_p * weights.rest);
+}
+
+bool IsSurelyDropped(const RoughWeights& weights, double top_p) {
+  return IsSurelyLess(top_p * weights.rest, (1 - top_p) * weights.above);
+}
+
+}  // namespace
 
 LogitdRowStatus Distribution::Load(const Position& at) {
   filters_ = rules::FiltersFor(at.shaping, at.row);
@@ -40,34 +55,36 @@ int32_t Distribution::Draw(const rules::Noise& noise) {
 
 // The winner of a larger set also wins the kept set if it is in it, and testing one token is much
 // cheaper than finding the top-p cut. A winner that is dropped takes all lower scores with it.
+// Returns nothing in the rare case that only the exact cut can tell.
 std::optional<int32_t> Distribution::DrawBeforeTopP(const rules::Noise& noise) {
-  constexpr int kAttempts = 4;
-  const Loops& loops = row_.loops();
-  const rules::Scale scale(row_.highest(), rules::FilterTemperature(filters_));
+  constexpr int kAttempts = 8;
+  constexpr float kNearby = 2;  // In nats below the winner.
+  const float temperature = rules::FilterTemperature(filters_);
+  const rules::Scale scale(row_.highest(), temperature);
   float cut = rules::MinPCut(filters_, row_.highest());
-  const float floor = rules::TopPFloor(filters_, rules::kLowest, cut);
-  // Until the row is weighed, the group maxima bound its total from below.
-  uint64_t total = loops.weigh_array(row_.maxima(), scale, floor);
-  bool is_exact = false;
+  float floor = rules::TopPFloor(filters_, rules::kLowest, cut);
+  double dropped = 0;  // The weight of the scores below the floor that count toward the total.
 
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const int32_t token = drawer_.Draw(row_, {scale_, cut, noise});
     if (token < 0) return token;
     const float score = row_.Score(token);
     if (score >= row_.highest()) return token;
-    cut = rules::NextAbove(score);
-    const auto is_kept = [&](uint64_t above) {
-      return above < rules::TopPTarget(filters_.top_p, total);
+
+    const auto weigh = [&](float group_floor) {
+      RoughWeights weights =
+          row_.loops().weigh_roughly(row_.scores(), scale, floor, group_floor, score);
+      weights.rest += dropped;
+      return weights;
     };
-    if (is_exact || is_kept(loops.weigh_array(row_.maxima(), scale, cut))) {
-      if (is_kept(loops.weigh(row_.scores(), scale, cut))) return token;
-    }
-    if (!is_exact) {
-      const WeightSums sums = loops.weigh_around(row_.scores(), scale, floor, score);
-      total = sums.total;
-      is_exact = true;
-      if (is_kept(sums.second)) return token;
-    }
+    // Weight that is left out below the winner could only help it.
+    const float nearby = rules::Max(score - kNearby * temperature, floor);
+    RoughWeights weights = weigh(nearby);
+    if (nearby > floor && !IsSurelyKept(weights, filters_.top_p)) weights = weigh(floor);
+    if (IsSurelyKept(weights, filters_.top_p)) return token;
+    if (!IsSurelyDropped(weights, filters_.top_p)) break;
+    cut = floor = rules::NextAbove(score);
+    dropped = weights.rest;
   }
   return std::nullopt;
 }

@@ -14,7 +14,7 @@ int32_t Drawer::Draw(const Row& row, const DrawSetting& draw, LogWeight log_weig
   constexpr float kFirstBand = 0.5F;
   const Loops& loops = row.loops();
   const Scores& scores = row.scores();
-  GroupCeilings groups = {.groups = groups_.Reserve(scores.groups),
+  GroupCeilings groups = {.pairs = pairs_.Reserve(scores.groups),
                           .noise = group_noise_.Reserve(scores.groups),
                           .ceilings = group_ceilings_.Reserve(scores.groups)};
   loops.bound_groups(scores, draw, groups);
@@ -36,7 +36,7 @@ int32_t Drawer::Draw(const Row& row, const DrawSetting& draw, LogWeight log_weig
 
   const float top = loops.highest({groups.ceilings, static_cast<size_t>(groups.size)});
   float high = rules::kInfinity;
-  for (float depth = kFirstBand; high > best; depth *= 4) {
+  for (float depth = kFirstBand; high > best; depth = 1.25F * depth + 1) {
     const float low = std::max(best, top - depth);
     const int32_t size = loops.gather_contenders(scores, draw, groups, low, high, best, tokens);
     high = low;

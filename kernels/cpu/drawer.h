@@ -20,7 +20,7 @@ class Drawer {
   int32_t Draw(const Row& row, const DrawSetting& draw, LogWeight log_weight);
 
  private:
-  Scratch<int32_t> groups_;
+  Scratch<int32_t> pairs_;
   Scratch<float> group_noise_;
   Scratch<float> group_ceilings_;
   Scratch<float> scores_;

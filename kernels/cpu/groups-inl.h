@@ -77,9 +77,10 @@ HWY_INLINE uint64_t BitsAtLeast(const float* values, float floor) {
   return bits;
 }
 
-// Calls visit(group, scores) for the groups that reach the floor, in order.
+// Calls visit(group, scores) for the groups that reach the floor, in order. The visitor may raise
+// it.
 template <typename Visitor>
-HWY_INLINE void ForEachGroup(const Scores& shared_row, float floor, Visitor visit) {
+HWY_INLINE void ForEachGroup(const Scores& shared_row, const float& floor, Visitor visit) {
   const Scores row = shared_row;  // No store of the visitor can alias a copy.
   HWY_ALIGN float buffer[kGroupSize];
   for (int32_t first = 0; first < row.groups; first += kGroupSize) {

@@ -28,7 +28,7 @@ const Loops* TargetLoops() {
                                    .count = Count,
                                    .gather = Gather,
                                    .weigh = Weigh,
-                                   .weigh_around = WeighAround,
+                                   .weigh_roughly = WeighRoughly,
                                    .weigh_surprise = WeighSurprise,
                                    .highest = Highest,
                                    .weigh_array = WeighArray,

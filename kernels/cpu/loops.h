@@ -45,16 +45,24 @@ struct SplitSizes {
 };
 
 struct WeightSums {
-  uint64_t total;
-  uint64_t second;  // Named by the loop that returns it.
+  uint64_t weight;
+  uint64_t surprise;
 };
 
-// The groups that hold a kept token. A ceiling is an upper bound on (z + g) / ln 2.
+// In units of the top weight, and too high by a factor between 1 and kRoughError, rounding aside.
+struct RoughWeights {
+  double above;
+  double rest;
+};
+inline constexpr double kRoughError = 1.0615;
+
+// The pairs of groups that hold a kept token. A ceiling is an upper bound on (z + g) / ln 2.
 struct GroupCeilings {
-  int32_t* groups;
+  int32_t* pairs;
+  // Two values for each pair.
   float* noise;  // The bound on g / ln 2 alone.
   float* ceilings;
-  int32_t size;
+  int32_t size;  // In groups.
 };
 
 struct DrawSetting {
@@ -72,12 +80,12 @@ struct Loops {
   bool (*summarize)(const Scores& row, float* maxima);
   void (*expand)(const Scores& row, int32_t group, float* scores);
   int32_t (*count)(const Scores& row, float floor);
-  int32_t (*gather)(const Scores& row, float floor, Tokens out);
+  // Once it has `enough`, it leaves out further scores equal to the floor.
+  int32_t (*gather)(const Scores& row, float floor, int32_t enough, Tokens out);
   uint64_t (*weigh)(const Scores& row, const rules::Scale& scale, float floor);
-  // `second` is the weight strictly above `score`.
-  WeightSums (*weigh_around)(const Scores& row, const rules::Scale& scale, float floor,
-                             float score);
-  // `second` is the surprise.
+  // On both sides of `score`, in the groups that reach `group_floor`.
+  RoughWeights (*weigh_roughly)(const Scores& row, const rules::Scale& scale, float floor,
+                                float group_floor, float score);
   WeightSums (*weigh_surprise)(const Scores& row, const rules::Scale& scale, float floor);
 
   // Over scratch arrays.

@@ -22,14 +22,27 @@ inline int32_t Count(const Scores& row, float floor) {
   return count;
 }
 
-inline int32_t Gather(const Scores& row, float floor, Tokens out) {
+inline int32_t Gather(const Scores& row, float floor, int32_t enough, Tokens out) {
+  constexpr int kFew = 3;  // Copying this many one by one, needed or not, beats compressing.
   const Tag<float> d;
+  const float above_floor = rules::NextAbove(floor);
   int32_t size = 0;
   ForEachGroup(row, floor, [&](int32_t group, const float* scores) HWY_ATTR {
-    for (int i = 0; i < kGroupSize; i += FloatLanes()) {
-      const Floats score = hn::LoadU(d, scores + i);
-      size = Append(score, hn::Ge(score, hn::Set(d, floor)), group * kGroupSize + i, out, size);
+    uint64_t bits = BitsAtLeast(scores, floor);
+    if (const int count = std::popcount(bits); count <= kFew) {
+      for (int i = 0; i < kFew; ++i, bits &= bits - 1) {
+        const int at = std::countr_zero(bits) % kGroupSize;
+        out.scores[size + i] = scores[at];
+        out.ids[size + i] = group * kGroupSize + at;
+      }
+      size += count;
+    } else {
+      for (int i = 0; i < kGroupSize; i += FloatLanes()) {
+        const Floats score = hn::LoadU(d, scores + i);
+        size = Append(score, hn::Ge(score, hn::Set(d, floor)), group * kGroupSize + i, out, size);
+      }
     }
+    if (HWY_UNLIKELY(size >= enough)) floor = above_floor;
   });
   return size;
 }
@@ -40,44 +53,51 @@ HWY_INLINE float Admit(float score, float floor) {
 }
 
 // Adds up by position within the group, so that no group ends in a sum across lanes.
+template <typename T, typename Sum = T>
 struct PositionSums {
-  HWY_ALIGN uint64_t at[kGroupSize] = {};
+  HWY_ALIGN T at[kGroupSize] = {};
 
-  [[nodiscard]] HWY_INLINE uint64_t Total() const {
-    uint64_t total = 0;
-    for (const uint64_t sum : at) total += sum;
+  [[nodiscard]] HWY_INLINE Sum Total() const {
+    Sum total = 0;
+    for (const T sum : at) total += sum;
     return total;
   }
 };
 
 inline uint64_t Weigh(const Scores& row, const rules::Scale& shared_scale, float floor) {
   const rules::Scale scale = shared_scale;
-  PositionSums weights;
+  PositionSums<uint64_t> weights;
   ForEachGroup(row, floor, [&](int32_t /*group*/, const float* scores) HWY_ATTR {
     for (int i = 0; i < kGroupSize; ++i) weights.at[i] += scale.Weight(Admit(scores[i], floor));
   });
   return weights.Total();
 }
 
-inline WeightSums WeighAround(const Scores& row, const rules::Scale& shared_scale, float floor,
-                              float score) {
+// Takes 2^x as linear between whole numbers, which is what the bits of a float do.
+inline RoughWeights WeighRoughly(const Scores& row, const rules::Scale& shared_scale, float floor,
+                                 float group_floor, float score) {
+  constexpr float kLeastExponent = -60;
   const rules::Scale scale = shared_scale;
-  PositionSums weights;
-  PositionSums above;
-  ForEachGroup(row, floor, [&](int32_t /*group*/, const float* scores) HWY_ATTR {
+  PositionSums<float, double> above;
+  PositionSums<float, double> rest;
+  ForEachGroup(row, group_floor, [&](int32_t /*group*/, const float* scores) HWY_ATTR {
     for (int i = 0; i < kGroupSize; ++i) {
-      const uint64_t weight = scale.Weight(Admit(scores[i], floor));
-      weights.at[i] += weight;
-      above.at[i] += scores[i] > score ? weight : 0;
+      const float exponent = rules::Max(scale.RoughLog2Weight(scores[i]), kLeastExponent);
+      const auto weight =
+          rules::BitCast<float>(static_cast<int32_t>(exponent * 0x1p23F) + (127 << 23));
+      const float admitted = scores[i] >= floor ? weight : 0;
+      const float higher = scores[i] > score ? admitted : 0;
+      above.at[i] += higher;
+      rest.at[i] += admitted - higher;
     }
   });
-  return {weights.Total(), above.Total()};
+  return {above.Total(), rest.Total()};
 }
 
 inline WeightSums WeighSurprise(const Scores& row, const rules::Scale& shared_scale, float floor) {
   const rules::Scale scale = shared_scale;
-  PositionSums weights;
-  PositionSums surprises;
+  PositionSums<uint64_t> weights;
+  PositionSums<uint64_t> surprises;
   ForEachGroup(row, floor, [&](int32_t /*group*/, const float* scores) HWY_ATTR {
     for (int i = 0; i < kGroupSize; ++i) {
       const float score = Admit(scores[i], floor);

@@ -91,12 +91,12 @@ void Reporter::ReportLogprobs(const Position& at, const rules::Wishes& wishes,
   const WeightSums sums = wants_entropy
                               ? row.loops().weigh_surprise(row.scores(), scale, floor)
                               : WeightSums{row.loops().weigh(row.scores(), scale, floor), 0};
-  const double log_total = rules::LogTotal(sums.total);
+  const double log_total = rules::LogTotal(sums.weight);
   const auto logprob = [&](float score) {
     return score >= floor ? rules::Logprob(scale, score, log_total) : -rules::kInfinity;
   };
 
-  if (wants_entropy) details.entropies[slot.index] = rules::Entropy(sums.total, sums.second);
+  if (wants_entropy) details.entropies[slot.index] = rules::Entropy(sums.weight, sums.surprise);
   if (wants_tokens) {
     int64_t out = slot.index * slot.draws;
     for (const int32_t token : tokens) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <optional>
 
 #include "kernels/rules/cuts.h"
 
@@ -83,27 +84,51 @@ float Selector::Select(const Loops& loops, std::span<const float> scores, uint64
   return -rules::kInfinity;
 }
 
-void Selector::Gather(const Row& row, float floor) {
+void Selector::Gather(const Row& row, float floor, int32_t enough) {
+  const int32_t capacity = row.scores().groups * kGroupSize;
+  size_ = row.loops().gather(row.scores(), floor, enough,
+                             {scores_.Reserve(capacity), ids_.Reserve(capacity)});
+}
+
+// A score that probably has somewhat more than k tokens at or above it.
+float Selector::SampledBound(const Row& row, int32_t k) {
+  constexpr int32_t kSamples = 1024;
   const int32_t length = row.scores().length;
-  size_ = row.loops().gather(row.scores(), floor,
-                             {scores_.Reserve(length + kSlack), ids_.Reserve(length + kSlack)});
+  const double expected = static_cast<double>(k) * kSamples / length;
+  const auto rank = static_cast<int32_t>(expected + 3 * std::sqrt(expected) + 3);
+  if (length < 8 * kSamples || rank > kSamples / 2) return -rules::kInfinity;
+  float* samples = scores_.Reserve(kSamples);
+  for (int64_t i = 0; i < kSamples; ++i) {
+    samples[i] = row.Score(static_cast<int32_t>(i * length / kSamples));
+  }
+  return Select(row.loops(), {samples, kSamples}, rank, ByCount());
 }
 
 // The r-th highest group maximum has at least r tokens at or above it, and up to 64 times as many
 // where the high scores sit together. So a low rank goes first, and its yield sets the next.
-float Selector::KthHighest(const Row& row, int32_t k, float floor) {
+Selector::Kth Selector::KthHighest(const Row& row, int32_t k, float floor) {
   const Loops& loops = row.loops();
-  int64_t rank = k / 16 + 1;
-  while (true) {
-    const float bound = rank > row.scores().groups
-                            ? floor
-                            : std::max(floor, Select(loops, row.maxima(), rank, ByCount()));
-    Gather(row, bound);
-    if (size_ >= k) return Select(loops, candidates(), k, ByCount());
-    if (bound == floor) return floor;
-    const int64_t next = std::max(2 * rank, rank * k / std::max(size_, 1) * 3 / 2);
+  const int32_t enough = 2 * k + kGroupSize;
+  std::optional<Kth> kth;
+  const auto suffices = [&](float bound) {
+    bound = rules::Max(bound, floor);
+    Gather(row, bound, enough);
+    if (size_ >= k) {
+      const float score = Select(loops, candidates(), k, ByCount());
+      kth = {.score = score, .has_all_ties = score > bound || size_ < enough};
+    } else if (bound == floor) {
+      kth = {.score = floor, .has_all_ties = true};
+    }
+    return kth.has_value();
+  };
+
+  for (int64_t rank = k / 16 + 1; rank <= std::min(k, row.scores().groups);) {
+    if (suffices(Select(loops, row.maxima(), rank, ByCount()))) return *kth;
+    const int64_t next = std::max(2 * rank, rank * k / std::max(size_, 1) * 5 / 4);
     rank = rank < k ? std::min<int64_t>(next, k) : next;
   }
+  if (!suffices(SampledBound(row, k))) suffices(floor);
+  return *kth;
 }
 
 void Selector::GatherWeight(const Row& row, const rules::Scale& scale, float temperature,
@@ -123,16 +148,15 @@ float Selector::Cut(const Row& row, const rules::Filters& filters) {
   const Loops& loops = row.loops();
   const float min_p_cut = rules::MinPCut(filters, row.highest());
   const bool has_top_k = filters.HasTopK(row.scores().length);
-  const float top_k_cut = has_top_k
-                              ? KthHighest(row, static_cast<int32_t>(filters.top_k), rules::kLowest)
-                              : rules::kLowest;
-  const float cut = std::max(top_k_cut, min_p_cut);
-  if (!filters.HasTopP()) return cut;
+  Kth kth = {.score = rules::kLowest, .has_all_ties = false};
+  if (has_top_k) kth = KthHighest(row, static_cast<int32_t>(filters.top_k), rules::kLowest);
+  const float cut = std::max(kth.score, min_p_cut);
+  if (!filters.HasTopP() || cut >= row.highest()) return cut;
 
   const float temperature = rules::FilterTemperature(filters);
   const rules::Scale scale(row.highest(), temperature);
-  const float floor = rules::TopPFloor(filters, top_k_cut, min_p_cut);
-  const uint64_t total = has_top_k && floor >= top_k_cut
+  const float floor = rules::TopPFloor(filters, kth.score, min_p_cut);
+  const uint64_t total = kth.has_all_ties && floor >= kth.score
                              ? loops.weigh_array(candidates(), scale, floor)
                              : loops.weigh(row.scores(), scale, floor);
   const uint64_t target = rules::TopPTarget(filters.top_p, total);
@@ -149,7 +173,7 @@ std::span<const int32_t> Selector::AtLeast(const Row& row, float floor) {
 
 std::span<const uint64_t> Selector::Top(const Row& row, int32_t k, float floor, bool sorted) {
   if (k == 0) return {};
-  const float cut = KthHighest(row, k, floor);
+  const float cut = KthHighest(row, k, floor).score;
   uint64_t* keys = keys_.Reserve(k);
   size_t size = 0;
   for (int32_t i = 0; i < size_; ++i) {

@@ -24,11 +24,18 @@ class Selector {
   std::span<const uint64_t> Top(const Row& row, int32_t k, float floor, bool sorted);
 
  private:
-  // Each leaves among the candidates all tokens at or above what it returns.
-  float KthHighest(const Row& row, int32_t k, float floor);
+  struct Kth {
+    float score;
+    bool has_all_ties;
+  };
+
+  // Leaves at least the k best tokens as candidates. With fewer than k, the score is the floor.
+  Kth KthHighest(const Row& row, int32_t k, float floor);
+  float SampledBound(const Row& row, int32_t k);
+  // Leaves as candidates the highest tokens, with at least the target's weight.
   void GatherWeight(const Row& row, const rules::Scale& scale, float temperature, uint64_t target,
                     uint64_t total);
-  void Gather(const Row& row, float floor);
+  void Gather(const Row& row, float floor, int32_t enough = INT32_MAX);
 
   // The highest score with at least `target` of the measure at or above it, or else -inf.
   template <typename Measure>

@@ -1,0 +1,7 @@
+#include "tests/bench/cpu/llama_peer.h"
+
+namespace logitd::bench {
+
+std::function<void()> LlamaPeer(const cases::Batch& /*batch*/) { return {}; }
+
+}  // namespace logitd::bench
