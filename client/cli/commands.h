@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "client/cli/input.h"
+
+namespace logitd::cli {
+
+enum ExitCode : int {
+  kSuccess = 0,
+  kFailure = 1,
+  kFailedRows = 2,  // The reply is printed, but some of its rows failed.
+};
+
+struct Invocation {
+  std::vector<std::string> arguments;  // The command, then its file.
+  std::string target;
+  absl::Duration timeout;
+  bool json = false;
+  std::string output;
+  RawFormat raw;
+  // By name. That order sets each mask before its index.
+  std::map<std::string, std::string> parameters;
+};
+
+// Prints the result on standard output, and errors on standard error.
+ExitCode Run(const Invocation& invocation);
+
+}  // namespace logitd::cli

@@ -1,0 +1,28 @@
+// Halves a request so that the halves give what the whole would.
+#pragma once
+
+#include <array>
+
+#include "absl/status/statusor.h"
+#include "logitd/v1/sampler.pb.h"
+#include "proto/wire/tensor.h"
+
+namespace logitd::client {
+
+// A request, and the logits that are not in it yet.
+template <typename Request>
+struct Piece {
+  Request request;
+  wire::TensorView logits;
+};
+
+template <typename Request>
+using Halves = absl::StatusOr<std::array<Piece<Request>, 2>>;
+
+// The piece must have passed wire::Decode. OUT_OF_RANGE if it is a single row or chain.
+Halves<v1::SampleRequest> Halve(Piece<v1::SampleRequest> whole);
+Halves<v1::FilterRequest> Halve(Piece<v1::FilterRequest> whole);
+Halves<v1::TopKRequest> Halve(Piece<v1::TopKRequest> whole);
+Halves<v1::VerifyRequest> Halve(Piece<v1::VerifyRequest> whole);
+
+}  // namespace logitd::client

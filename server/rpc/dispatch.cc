@@ -1,0 +1,116 @@
+#include "server/rpc/dispatch.h"
+
+#include <string>
+#include <utility>
+
+#include "kernels/api/validate.h"
+#include "proto/wire/decode.h"
+#include "proto/wire/demand.h"
+#include "server/rpc/outputs.h"
+#include "server/rpc/reply.h"
+#include "server/rpc/strict.h"
+
+namespace logitd::rpc {
+namespace {
+
+// A request and its reply, from decoding to the answer.
+template <typename Request, typename Response, typename KernelCall>
+class Exchange final : public engine::Job {
+ public:
+  using ReplyField = Response* (v1::StreamResponse::*)();
+
+  Exchange(uint64_t id, Request request, ReplyField field, std::shared_ptr<Caller> caller)
+      : request_(std::move(request)),
+        form_(wire::LogitsOf(request_).has_floats() ? wire::Form::kLists : wire::Form::kRaw),
+        outputs_(form_),
+        reply_(*(envelope_.*field)()),
+        caller_(std::move(caller)) {
+    envelope_.set_id(id);
+  }
+
+  absl::Status Prepare(const v1::Limits& limits) {
+    const auto logits = wire::View(wire::LogitsOf(request_), wire::kLogitsField<Request>);
+    if (!logits.ok()) return logits.status();
+    if constexpr (requires { request_.seeding(); }) wire::FixSeed(*request_.mutable_seeding());
+    auto decoded = wire::Decode(request_, *logits);
+    if (!decoded.ok()) return decoded.status();
+    absl::Status affordable = wire::CheckDemand(wire::DemandOf(*decoded, form_), limits);
+    if (!affordable.ok()) return affordable;
+    Bind(decoded->call, decoded->wanted, outputs_, reply_);
+    call_ = decoded->call;
+    arrays_ = std::move(decoded->arrays);
+    return Validate(call_, Memory::kHost);
+  }
+
+  [[nodiscard]] const Call& call() const override { return call_; }
+  [[nodiscard]] bool IsAbandoned() const override { return caller_->IsGone(); }
+
+  void Finish(const absl::Status& status) override {
+    if (!status.ok()) {
+      caller_->Reply(ErrorReply(envelope_.id(), status));
+      return;
+    }
+    outputs_.Deliver();
+    Complete(std::get<KernelCall>(call_), reply_);
+    caller_->Reply(envelope_);
+  }
+
+ private:
+  Request request_;
+  wire::Form form_;
+  wire::Arrays arrays_;
+  Outputs outputs_;
+  Call call_;
+  v1::StreamResponse envelope_;
+  Response& reply_;
+  std::shared_ptr<Caller> caller_;
+};
+
+}  // namespace
+
+v1::StreamResponse ErrorReply(uint64_t id, const absl::Status& status) {
+  v1::StreamResponse reply;
+  reply.set_id(id);
+  reply.mutable_error()->set_code(status.raw_code());
+  reply.mutable_error()->set_message(std::string(status.message()));
+  return reply;
+}
+
+void Dispatch(v1::StreamRequest request, const v1::Limits& limits, engine::Engine& engine,
+              std::shared_ptr<Caller> caller) {
+  if (const absl::Status known = RefuseUnknown(request); !known.ok()) {
+    caller->Reply(ErrorReply(request.id(), known));
+    return;
+  }
+  const auto start = [&]<typename KernelCall, typename Request, typename Response>(
+                         std::in_place_type_t<KernelCall> /*kind*/, Request* operation,
+                         Response* (v1::StreamResponse::*field)()) {
+    auto job = std::make_unique<Exchange<Request, Response, KernelCall>>(
+        request.id(), std::move(*operation), field, std::move(caller));
+    if (const absl::Status status = job->Prepare(limits); !status.ok()) {
+      job->Finish(status);
+      return;
+    }
+    engine.Submit(std::move(job));
+  };
+  using Reply = v1::StreamResponse;
+  switch (request.operation_case()) {
+    case v1::StreamRequest::kSample:
+      return start(std::in_place_type<LogitdSampleCall>, request.mutable_sample(),
+                   &Reply::mutable_sample);
+    case v1::StreamRequest::kFilter:
+      return start(std::in_place_type<LogitdFilterCall>, request.mutable_filter(),
+                   &Reply::mutable_filter);
+    case v1::StreamRequest::kTopK:
+      return start(std::in_place_type<LogitdTopKCall>, request.mutable_top_k(),
+                   &Reply::mutable_top_k);
+    case v1::StreamRequest::kVerify:
+      return start(std::in_place_type<LogitdVerifyCall>, request.mutable_verify(),
+                   &Reply::mutable_verify);
+    case v1::StreamRequest::OPERATION_NOT_SET:
+      return caller->Reply(
+          ErrorReply(request.id(), absl::InvalidArgumentError("operation is missing")));
+  }
+}
+
+}  // namespace logitd::rpc

@@ -1,0 +1,125 @@
+#include "server/rpc/reactors.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace logitd::rpc {
+namespace {
+
+using Traits = grpc::SerializationTraits<google::protobuf::Message>;
+
+// Cannot fail: the limits keep a reply under protobuf's 2 GiB.
+grpc::ByteBuffer Serialize(const google::protobuf::Message& message) {
+  grpc::ByteBuffer bytes;
+  bool own_buffer = false;
+  static_cast<void>(Traits::Serialize(message, &bytes, &own_buffer));
+  return bytes;
+}
+
+const google::protobuf::Message& ResultOf(const v1::StreamResponse& reply) {
+  if (reply.has_sample()) return reply.sample();
+  if (reply.has_filter()) return reply.filter();
+  if (reply.has_top_k()) return reply.top_k();
+  return reply.verify();
+}
+
+}  // namespace
+
+absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
+  if (Traits::Deserialize(&bytes, &message).ok()) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the message does not parse as ", message.GetDescriptor()->full_name()));
+}
+
+std::shared_ptr<UnaryReactor> UnaryReactor::New(grpc::ByteBuffer* response) {
+  auto reactor = std::make_shared<UnaryReactor>(response);
+  reactor->self_ = reactor;
+  return reactor;
+}
+
+void UnaryReactor::Reply(const v1::StreamResponse& reply) {
+  if (reply.has_error()) {
+    Finish({static_cast<grpc::StatusCode>(reply.error().code()), reply.error().message()});
+    return;
+  }
+  *response_ = Serialize(ResultOf(reply));
+  Finish(grpc::Status::OK);
+}
+
+StreamReactor::StreamReactor(Handler on_request, DoneHandler on_done)
+    : on_request_(std::move(on_request)), on_done_(std::move(on_done)) {
+  // gRPC holds this first read back until the method's handler has returned the reactor.
+  Advance();
+}
+
+void StreamReactor::End(const grpc::Status& status) {
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(ending_, true)) final_status_ = status;
+  Advance();
+}
+
+void StreamReactor::Reply(const v1::StreamResponse& reply) {
+  grpc::ByteBuffer bytes = Serialize(reply);
+  const std::lock_guard lock(mutex_);
+  outgoing_.emplace_back().Swap(&bytes);
+  Advance();
+}
+
+void StreamReactor::OnReadDone(bool ok) {
+  if (!ok) {
+    End(grpc::Status::OK);
+    return;
+  }
+  grpc::ByteBuffer bytes;
+  {
+    const std::lock_guard lock(mutex_);
+    if (ending_) return;
+    bytes.Swap(&incoming_);
+    reading_ = false;
+    ++in_flight_;
+    Advance();
+  }
+  v1::StreamRequest request;
+  if (const absl::Status parsed = Parse(bytes, request); !parsed.ok()) {
+    Reply(ErrorReply(0, parsed));
+    return;
+  }
+  on_request_(std::move(request), shared_from_this());
+}
+
+void StreamReactor::OnWriteDone(bool ok) {
+  if (!ok) OnCancel();
+  const std::lock_guard lock(mutex_);
+  writing_ = false;
+  outgoing_.pop_front();
+  --in_flight_;
+  Advance();
+}
+
+void StreamReactor::OnCancel() {
+  gone_ = true;
+  End(grpc::Status::CANCELLED);
+}
+
+void StreamReactor::Advance() {
+  if (finished_) return;
+  if (gone_ && !writing_) {
+    in_flight_ -= static_cast<int>(outgoing_.size());
+    outgoing_.clear();
+  }
+  if (!writing_ && !outgoing_.empty()) {
+    writing_ = true;
+    StartWrite(&outgoing_.front());
+  }
+  if (!reading_ && !ending_ && in_flight_ < kMaxInFlight) {
+    reading_ = true;
+    StartRead(&incoming_);
+  }
+  if (ending_ && in_flight_ == 0) {
+    finished_ = true;
+    Finish(final_status_);
+  }
+}
+
+}  // namespace logitd::rpc

@@ -1,0 +1,86 @@
+// The life of a unary call and of a stream. Both take their messages as bytes, so that one that
+// does not parse gets an answer of ours, and a stream survives it.
+#pragma once
+
+#include <grpcpp/impl/codegen/proto_utils.h>
+#include <grpcpp/support/byte_buffer.h>
+#include <grpcpp/support/server_callback.h>
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "logitd/v1/sampler.pb.h"
+#include "server/rpc/dispatch.h"
+
+namespace logitd::rpc {
+
+// Empties `bytes`, so that a waiting call holds its logits only once.
+absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
+
+class UnaryReactor final : public grpc::ServerUnaryReactor, public Caller {
+ public:
+  // The reactor keeps itself alive until gRPC is done with it.
+  static std::shared_ptr<UnaryReactor> New(grpc::ByteBuffer* response);
+  explicit UnaryReactor(grpc::ByteBuffer* response) : response_(response) {}
+
+  [[nodiscard]] bool IsGone() const override { return cancelled_; }
+  void Reply(const v1::StreamResponse& reply) override;
+
+ private:
+  void OnCancel() override { cancelled_ = true; }
+  void OnDone() override { self_.reset(); }
+
+  grpc::ByteBuffer* response_;
+  std::atomic<bool> cancelled_ = false;
+  std::shared_ptr<UnaryReactor> self_;
+};
+
+class StreamReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>,
+                            public Caller,
+                            public std::enable_shared_from_this<StreamReactor> {
+ public:
+  // With this many calls unanswered a stream is not read, so a client that does not read its
+  // replies is held back by flow control instead of filling the server's memory.
+  static constexpr int kMaxInFlight = 16;
+
+  using Handler = std::function<void(v1::StreamRequest, std::shared_ptr<Caller>)>;
+  using DoneHandler = std::function<void(const std::shared_ptr<StreamReactor>&)>;
+
+  // The owner keeps the reactor until `on_done`.
+  StreamReactor(Handler on_request, DoneHandler on_done);
+
+  // Stops reading, and ends the stream with `status` once the replies that are due have been sent.
+  void End(const grpc::Status& status);
+
+  [[nodiscard]] bool IsGone() const override { return gone_; }
+  void Reply(const v1::StreamResponse& reply) override;
+
+ private:
+  void OnReadDone(bool ok) override;
+  void OnWriteDone(bool ok) override;
+  void OnCancel() override;
+  void OnDone() override { on_done_(shared_from_this()); }
+
+  // Starts whichever of a read, a write and the finish is due. Needs the mutex; gRPC never runs
+  // the reactions to these on the calling thread.
+  void Advance();
+
+  const Handler on_request_;
+  const DoneHandler on_done_;
+  std::atomic<bool> gone_ = false;
+  grpc::ByteBuffer incoming_;
+
+  std::mutex mutex_;
+  std::deque<grpc::ByteBuffer> outgoing_;
+  int in_flight_ = 0;  // Read, and not yet answered on the wire.
+  bool reading_ = false;
+  bool writing_ = false;
+  bool ending_ = false;
+  bool finished_ = false;
+  grpc::Status final_status_;
+};
+
+}  // namespace logitd::rpc

@@ -1,0 +1,110 @@
+#include "server/rpc/service.h"
+
+#include <mutex>
+#include <unordered_set>
+#include <utility>
+
+#include "logitd/v1/sampler.grpc.pb.h"
+#include "server/rpc/dispatch.h"
+#include "server/rpc/reactors.h"
+
+namespace logitd::rpc {
+namespace {
+
+using Generated = v1::SamplerService;
+using Methods = Generated::WithRawCallbackMethod_Sample<
+    Generated::WithRawCallbackMethod_Filter<Generated::WithRawCallbackMethod_TopK<
+        Generated::WithRawCallbackMethod_Verify<Generated::WithRawCallbackMethod_Stream<
+            Generated::WithCallbackMethod_GetInfo<Generated::Service>>>>>>;
+
+grpc::Status ShuttingDown() { return {grpc::UNAVAILABLE, "the server is shutting down"}; }
+
+class SamplerService final : public Service, public Methods {
+ public:
+  SamplerService(engine::Engine& engine, v1::GetInfoResponse info)
+      : engine_(engine), info_(std::move(info)) {}
+
+  grpc::Service& grpc_service() override { return *this; }
+
+  void EndStreams() override {
+    const std::lock_guard lock(mutex_);
+    ending_ = true;
+    for (const auto& stream : streams_) stream->End(ShuttingDown());
+  }
+
+  grpc::ServerUnaryReactor* Sample(grpc::CallbackServerContext* /*context*/,
+                                   const grpc::ByteBuffer* in, grpc::ByteBuffer* out) override {
+    return Unary(&v1::StreamRequest::mutable_sample, in, out);
+  }
+
+  grpc::ServerUnaryReactor* Filter(grpc::CallbackServerContext* /*context*/,
+                                   const grpc::ByteBuffer* in, grpc::ByteBuffer* out) override {
+    return Unary(&v1::StreamRequest::mutable_filter, in, out);
+  }
+
+  grpc::ServerUnaryReactor* TopK(grpc::CallbackServerContext* /*context*/,
+                                 const grpc::ByteBuffer* in, grpc::ByteBuffer* out) override {
+    return Unary(&v1::StreamRequest::mutable_top_k, in, out);
+  }
+
+  grpc::ServerUnaryReactor* Verify(grpc::CallbackServerContext* /*context*/,
+                                   const grpc::ByteBuffer* in, grpc::ByteBuffer* out) override {
+    return Unary(&v1::StreamRequest::mutable_verify, in, out);
+  }
+
+  grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* Stream(
+      grpc::CallbackServerContext* /*context*/) override {
+    const auto stream = std::make_shared<StreamReactor>(
+        [this](v1::StreamRequest request, std::shared_ptr<Caller> caller) {
+          Dispatch(std::move(request), info_.limits(), engine_, std::move(caller));
+        },
+        [this](const std::shared_ptr<StreamReactor>& done) {
+          const std::lock_guard lock(mutex_);
+          streams_.erase(done);
+        });
+    const std::lock_guard lock(mutex_);
+    streams_.insert(stream);
+    if (ending_) stream->End(ShuttingDown());
+    return stream.get();
+  }
+
+  grpc::ServerUnaryReactor* GetInfo(grpc::CallbackServerContext* context,
+                                    const v1::GetInfoRequest* /*request*/,
+                                    v1::GetInfoResponse* response) override {
+    *response = info_;
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    reactor->Finish(grpc::Status::OK);
+    return reactor;
+  }
+
+ private:
+  template <typename Request>
+  grpc::ServerUnaryReactor* Unary(Request* (v1::StreamRequest::*operation)(),
+                                  const grpc::ByteBuffer* in, grpc::ByteBuffer* out) {
+    const auto reactor = UnaryReactor::New(out);
+    v1::StreamRequest request;
+    // gRPC lends the buffer as const, but made it for this call alone and never reads it again.
+    const absl::Status parsed = Parse(*const_cast<grpc::ByteBuffer*>(in), *(request.*operation)());
+    if (parsed.ok()) {
+      Dispatch(std::move(request), info_.limits(), engine_, reactor);
+    } else {
+      reactor->Reply(ErrorReply(0, parsed));
+    }
+    return reactor.get();
+  }
+
+  engine::Engine& engine_;
+  const v1::GetInfoResponse info_;
+
+  std::mutex mutex_;
+  std::unordered_set<std::shared_ptr<StreamReactor>> streams_;
+  bool ending_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Service> NewService(engine::Engine& engine, v1::GetInfoResponse info) {
+  return std::make_unique<SamplerService>(engine, std::move(info));
+}
+
+}  // namespace logitd::rpc

@@ -1,0 +1,29 @@
+// SamplerService on gRPC's callback API.
+#pragma once
+
+#include <memory>
+
+#include "logitd/v1/sampler.pb.h"
+#include "server/engine/engine.h"
+
+namespace grpc {
+class Service;
+}
+
+namespace logitd::rpc {
+
+class Service {
+ public:
+  virtual ~Service() = default;
+
+  // To register with a server, which must be shut down before this is destroyed.
+  virtual grpc::Service& grpc_service() = 0;
+
+  // Ends every stream, and each later one, with UNAVAILABLE once its replies are sent.
+  virtual void EndStreams() = 0;
+};
+
+// `info` answers GetInfo, and its limits are enforced.
+std::unique_ptr<Service> NewService(engine::Engine& engine, v1::GetInfoResponse info);
+
+}  // namespace logitd::rpc
