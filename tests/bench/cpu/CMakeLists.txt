@@ -6,7 +6,8 @@ set(LOGITD_LLAMA_DIR "" CACHE PATH "Where llama.cpp is installed, for the CPU be
 logitd_layer(logitd_cpu_bench_headers .)
 add_executable(logitd_cpu_bench main.cc floor.cc modes.cc)
 target_link_libraries(logitd_cpu_bench PRIVATE
-  logitd_cpu_bench_headers logitd_cases logitd_cpu logitd_rules absl::flags absl::flags_parse)
+  logitd_cpu_bench_headers logitd_cases logitd_cpu logitd_rules absl::flags absl::flags_parse
+  hwy::hwy)
 set_source_files_properties(floor.cc PROPERTIES COMPILE_OPTIONS "-O3;-funroll-loops")
 
 if(LOGITD_LLAMA_DIR)

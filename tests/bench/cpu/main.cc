@@ -12,6 +12,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "hwy/targets.h"
 #include "kernels/api/validate.h"
 #include "kernels/cpu/backend.h"
 #include "tests/bench/cpu/floor.h"
@@ -33,6 +34,7 @@ ABSL_FLAG(Names, vocabularies, Names({"128256"}), "Row widths");
 ABSL_FLAG(int, rows, 16, "Distinct rows in a call, at least 4");
 ABSL_FLAG(double, seconds, 0.05, "How long to repeat each timing, of which the least counts");
 ABSL_FLAG(bool, peer, true, "Time llama.cpp too, if the benchmark was built with it");
+ABSL_FLAG(std::string, instruction_set, "", "A Highway target such as AVX2; by default the best");
 ABSL_FLAG(std::string, json, "", "A file for the results");
 
 namespace logitd::bench {
@@ -106,7 +108,15 @@ std::string TimeCell(Lane& lane, const std::string& mode, const std::string& kin
       peer ? absl::StrFormat("%.2f", theirs) : "null");
 }
 
+void SelectInstructionSet(const std::string& name) {
+  for (const auto target : hwy::SupportedAndGeneratedTargets()) {
+    if (name == hwy::TargetName(target)) return hwy::SetSupportedTargetsForTest(target);
+  }
+  if (!name.empty()) Fail("this CPU or build lacks " + name);
+}
+
 void Run() {
+  SelectInstructionSet(absl::GetFlag(FLAGS_instruction_set));
   const std::unique_ptr<Backend> backend = cpu::NewBackend(1);
   const std::unique_ptr<Lane> lane = *backend->NewLane();
   absl::PrintF("Microseconds a row, one %s thread\n", backend->Info().name);
