@@ -8,7 +8,6 @@
 #include <pthread.h>
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <thread>
@@ -145,8 +144,9 @@ absl::Status Server::Wait() {
   const absl::Time deadline = absl::Now() + options_.drain_timeout;
   service_->EndStreams();
   engine_->Drain(deadline);
-  // Even past the deadline, the last replies get a moment to leave.
-  grpc_server_->Shutdown(absl::ToChronoTime(std::max(deadline, absl::Now() + absl::Seconds(1))));
+  service_->AwaitIdle(deadline);
+  // What remains would hold gRPC to any deadline: watchers of health, and idle connections.
+  grpc_server_->Shutdown(absl::ToChronoTime(absl::Now() + absl::Seconds(1)));
   lock.lock();
   return cause_;
 }

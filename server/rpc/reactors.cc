@@ -32,12 +32,6 @@ absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message) 
       absl::StrCat("the message does not parse as ", message.GetDescriptor()->full_name()));
 }
 
-std::shared_ptr<UnaryReactor> UnaryReactor::New(grpc::ByteBuffer* response) {
-  auto reactor = std::make_shared<UnaryReactor>(response);
-  reactor->self_ = reactor;
-  return reactor;
-}
-
 void UnaryReactor::Reply(const v1::StreamResponse& reply) {
   if (reply.has_error()) {
     Finish({static_cast<grpc::StatusCode>(reply.error().code()), reply.error().message()});
@@ -47,7 +41,7 @@ void UnaryReactor::Reply(const v1::StreamResponse& reply) {
   Finish(grpc::Status::OK);
 }
 
-StreamReactor::StreamReactor(Handler on_request, DoneHandler on_done)
+StreamReactor::StreamReactor(Handler on_request, DoneHandler<StreamReactor> on_done)
     : on_request_(std::move(on_request)), on_done_(std::move(on_done)) {
   // gRPC holds this first read back until the method's handler has returned the reactor.
   Advance();

@@ -11,6 +11,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include "logitd/v1/sampler.pb.h"
 #include "server/rpc/dispatch.h"
@@ -20,22 +21,25 @@ namespace logitd::rpc {
 // Empties `bytes`, so that a waiting call holds its logits only once.
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
 
+// Tells a reactor's owner that gRPC is done with it, and so that it may be destroyed.
+template <typename Reactor>
+using DoneHandler = std::function<void(Reactor*)>;
+
 class UnaryReactor final : public grpc::ServerUnaryReactor, public Caller {
  public:
-  // The reactor keeps itself alive until gRPC is done with it.
-  static std::shared_ptr<UnaryReactor> New(grpc::ByteBuffer* response);
-  explicit UnaryReactor(grpc::ByteBuffer* response) : response_(response) {}
+  UnaryReactor(grpc::ByteBuffer* response, DoneHandler<UnaryReactor> on_done)
+      : response_(response), on_done_(std::move(on_done)) {}
 
   [[nodiscard]] bool IsGone() const override { return cancelled_; }
   void Reply(const v1::StreamResponse& reply) override;
 
  private:
   void OnCancel() override { cancelled_ = true; }
-  void OnDone() override { self_.reset(); }
+  void OnDone() override { std::exchange(on_done_, nullptr)(this); }
 
   grpc::ByteBuffer* response_;
+  DoneHandler<UnaryReactor> on_done_;
   std::atomic<bool> cancelled_ = false;
-  std::shared_ptr<UnaryReactor> self_;
 };
 
 class StreamReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>,
@@ -47,10 +51,8 @@ class StreamReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grp
   static constexpr int kMaxInFlight = 16;
 
   using Handler = std::function<void(v1::StreamRequest, std::shared_ptr<Caller>)>;
-  using DoneHandler = std::function<void(const std::shared_ptr<StreamReactor>&)>;
 
-  // The owner keeps the reactor until `on_done`.
-  StreamReactor(Handler on_request, DoneHandler on_done);
+  StreamReactor(Handler on_request, DoneHandler<StreamReactor> on_done);
 
   // Stops reading, and ends the stream with `status` once the replies that are due have been sent.
   void End(const grpc::Status& status);
@@ -62,14 +64,14 @@ class StreamReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grp
   void OnReadDone(bool ok) override;
   void OnWriteDone(bool ok) override;
   void OnCancel() override;
-  void OnDone() override { on_done_(shared_from_this()); }
+  void OnDone() override { std::exchange(on_done_, nullptr)(this); }
 
   // Starts whichever of a read, a write and the finish is due. Needs the mutex; gRPC never runs
   // the reactions to these on the calling thread.
   void Advance();
 
   const Handler on_request_;
-  const DoneHandler on_done_;
+  DoneHandler<StreamReactor> on_done_;
   std::atomic<bool> gone_ = false;
   grpc::ByteBuffer incoming_;
 

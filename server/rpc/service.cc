@@ -1,7 +1,8 @@
 #include "server/rpc/service.h"
 
+#include <condition_variable>
 #include <mutex>
-#include <unordered_set>
+#include <unordered_map>
 #include <utility>
 
 #include "logitd/v1/sampler.grpc.pb.h"
@@ -29,7 +30,12 @@ class SamplerService final : public Service, public Methods {
   void EndStreams() override {
     const std::lock_guard lock(mutex_);
     ending_ = true;
-    for (const auto& stream : streams_) stream->End(ShuttingDown());
+    for (const auto& [stream, owner] : streams_) stream->End(ShuttingDown());
+  }
+
+  void AwaitIdle(absl::Time deadline) override {
+    std::unique_lock lock(mutex_);
+    idle_.wait_until(lock, absl::ToChronoTime(deadline), [this] { return IsIdle(); });
   }
 
   grpc::ServerUnaryReactor* Sample(grpc::CallbackServerContext* /*context*/,
@@ -58,12 +64,9 @@ class SamplerService final : public Service, public Methods {
         [this](v1::StreamRequest request, std::shared_ptr<Caller> caller) {
           Dispatch(std::move(request), info_.limits(), engine_, std::move(caller));
         },
-        [this](const std::shared_ptr<StreamReactor>& done) {
-          const std::lock_guard lock(mutex_);
-          streams_.erase(done);
-        });
+        [this](StreamReactor* done) { Forget(streams_, done); });
     const std::lock_guard lock(mutex_);
-    streams_.insert(stream);
+    streams_.emplace(stream.get(), stream);
     if (ending_) stream->End(ShuttingDown());
     return stream.get();
   }
@@ -78,10 +81,27 @@ class SamplerService final : public Service, public Methods {
   }
 
  private:
+  template <typename Reactor>
+  using Open = std::unordered_map<Reactor*, std::shared_ptr<Reactor>>;
+
+  [[nodiscard]] bool IsIdle() const { return calls_.empty() && streams_.empty(); }
+
+  template <typename Reactor>
+  void Forget(Open<Reactor>& open, Reactor* done) {
+    const std::lock_guard lock(mutex_);
+    open.erase(done);
+    if (IsIdle()) idle_.notify_all();
+  }
+
   template <typename Request>
   grpc::ServerUnaryReactor* Unary(Request* (v1::StreamRequest::*operation)(),
                                   const grpc::ByteBuffer* in, grpc::ByteBuffer* out) {
-    const auto reactor = UnaryReactor::New(out);
+    const auto reactor =
+        std::make_shared<UnaryReactor>(out, [this](UnaryReactor* done) { Forget(calls_, done); });
+    {
+      const std::lock_guard lock(mutex_);
+      calls_.emplace(reactor.get(), reactor);
+    }
     v1::StreamRequest request;
     // gRPC lends the buffer as const, but made it for this call alone and never reads it again.
     const absl::Status parsed = Parse(*const_cast<grpc::ByteBuffer*>(in), *(request.*operation)());
@@ -97,7 +117,9 @@ class SamplerService final : public Service, public Methods {
   const v1::GetInfoResponse info_;
 
   std::mutex mutex_;
-  std::unordered_set<std::shared_ptr<StreamReactor>> streams_;
+  std::condition_variable idle_;
+  Open<UnaryReactor> calls_;
+  Open<StreamReactor> streams_;
   bool ending_ = false;
 };
 

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "absl/time/time.h"
 #include "logitd/v1/sampler.pb.h"
 #include "server/engine/engine.h"
 
@@ -21,6 +22,9 @@ class Service {
 
   // Ends every stream, and each later one, with UNAVAILABLE once its replies are sent.
   virtual void EndStreams() = 0;
+
+  // Returns when every call's reply has left, or at the deadline.
+  virtual void AwaitIdle(absl::Time deadline) = 0;
 };
 
 // `info` answers GetInfo, and its limits are enforced.
