@@ -13,7 +13,8 @@ if [[ $# -gt 1 || ${1:---check} != --check ]]; then
   echo "usage: $0 [--check]" >&2
   exit 2
 fi
-if [[ $(protoc --version) != "libprotoc $protoc_version" ]] || ! hash grpc_python_plugin; then
+# By their full paths, since conda environments bring others.
+if [[ $(/usr/bin/protoc --version) != *" $protoc_version" || ! -x /usr/bin/grpc_python_plugin ]]; then
   echo "needs protoc $protoc_version: apt install protobuf-compiler protobuf-compiler-grpc" >&2
   exit 1
 fi
@@ -36,9 +37,9 @@ trap 'rm -r "$fresh"' EXIT
 python=$fresh/client/python/src
 go=$fresh/client/go
 mkdir -p "$python" "$go"
-protoc -Iproto --python_out="$python" --pyi_out="$python" \
+/usr/bin/protoc -Iproto --python_out="$python" --pyi_out="$python" \
   --plugin=protoc-gen-go="$go_messages" --go_out=paths=source_relative:"$go" proto/logitd/v1/*.proto
-protoc -Iproto --plugin=protoc-gen-grpc="$(command -v grpc_python_plugin)" --grpc_out="$python" \
+/usr/bin/protoc -Iproto --plugin=protoc-gen-grpc=/usr/bin/grpc_python_plugin --grpc_out="$python" \
   --plugin=protoc-gen-go-grpc="$go_services" --go-grpc_out=paths=source_relative:"$go" \
   proto/logitd/v1/sampler.proto
 echo '"""Generated protobuf messages and gRPC stubs."""' >"$python/logitd/v1/__init__.py"

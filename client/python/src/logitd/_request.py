@@ -1,0 +1,266 @@
+"""Turns the arguments of a method into a request, and a request's outputs into its result."""
+
+from __future__ import annotations
+
+import difflib
+import itertools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from logitd import _reader as read
+from logitd._fields import Array, Fields, Matrix, PerRow
+from logitd._memory import HOST, Memory, dtype_name, is_array, is_tensor, loaded_torch, to_numpy
+from logitd._operations import (
+    FILTER,
+    PROCESSED,
+    SAMPLE,
+    STEP_OPTIONS,
+    TOP_K,
+    VERIFY,
+    Operation,
+    flatten_chains,
+)
+from logitd._reader import Reader
+from logitd.errors import InvalidArgumentError, RowError
+from logitd.options import Params
+from logitd.results import SampleResult, Status, TopKResult, VerifyResult
+
+_BAD_ARGUMENT = (TypeError, ValueError, OverflowError)
+_SEEDING = ("seed", "offset", "stream")
+
+
+def _read_options(operation: Operation, reader: Reader, options: Fields) -> Fields:
+    fields = {}
+    for name, value in options.items():
+        read_option = operation.options.get(name)
+        if read_option is None:
+            close = difflib.get_close_matches(name, operation.options, n=1)
+            hint = f"; did you mean {close[0]}?" if close else ""
+            raise InvalidArgumentError(f"{operation.name} has no option {name}{hint}")
+        try:
+            fields[name] = read_option(reader, value)
+        except _BAD_ARGUMENT as error:
+            raise InvalidArgumentError(f"{name}: {error}") from None
+    return fields
+
+
+def _require_offsets(seed: Any, offset: Any) -> None:
+    """Refuses a row that has a seed and no offset."""
+    if seed is None or type(offset) is int:
+        return
+    seeds = seed if read.is_sequence(seed) else [seed]
+    offsets = offset if read.is_sequence(offset) else [offset]
+    pairs = zip(itertools.cycle(seeds), itertools.cycle(offsets))
+    for own_seed, own_offset in itertools.islice(pairs, max(len(seeds), len(offsets))):
+        if own_seed is not None and own_offset is None:
+            raise InvalidArgumentError(
+                "a seed needs an offset, or every step would get the same noise: "
+                "pass the decoding step, or offset=0 for a single draw"
+            )
+
+
+class Plan:
+    """Options read for batches of one shape, with the outputs that they call for."""
+
+    def __init__(
+        self, operation: Operation, reader: Reader, scores: Matrix, options: Fields, step: Fields
+    ) -> None:
+        fields = _read_options(operation, reader, options)
+        every_field = {**fields, **step}
+        try:
+            self.outputs = operation.lay_out(reader, scores, options, every_field)
+        except ValueError as error:
+            raise InvalidArgumentError(str(error)) from None
+        self.fields = {name: value for name, value in every_field.items() if name not in step}
+        self.raises = not self.fields.pop("errors", 0)
+        self.timeout: float | None = self.fields.pop("timeout", None)
+        self.inplace: bool = self.fields.pop("inplace", False)
+        self.seeding = {name: fields[name] for name in _SEEDING if name in fields}
+        self.allocators: list[tuple[str, Callable[[], Array]]] = [
+            (name, reader.memory.allocator(output.shape, output.dtype))
+            for name, output in self.outputs.items()
+        ]
+        self.rows = reader.rows
+        self.native: Any = None  # Local's binding of `fields`.
+
+
+class Request:
+    """One call: a plan, which Params may have kept, and the `step` fields that go over it."""
+
+    __slots__ = (
+        "copied",
+        "memory",
+        "operation",
+        "options",
+        "params",
+        "plan",
+        "scores",
+        "seeding",
+        "source",
+        "step",
+    )
+
+    def __init__(
+        self, operation: Operation, memory: Memory, source: Any, params: Any, options: Fields
+    ) -> None:
+        self.operation = operation
+        self.memory = memory
+        self.params = params
+        self.options = options
+        self.source = source
+        try:
+            if not is_array(source):
+                source = np.array(source, np.float32)
+            if operation is VERIFY:
+                source = flatten_chains(source)
+            scores, self.copied = read.read_matrix(memory, source, read.SCORES)
+        except _BAD_ARGUMENT as error:
+            raise InvalidArgumentError(f"{operation.input_name}: {error}") from None
+        self.scores = scores
+
+        # The common case of a serving loop comes first, and reads nothing.
+        plan = None
+        if not options and type(params) is Params:
+            plan = params._plans.get((operation, memory, scores[1:4]))
+        if plan is None:
+            self._read_options()
+        else:
+            self.plan = plan
+            self.step: Fields = {}
+            self.seeding: Fields = plan.seeding
+        self.step["scores"] = scores
+        if operation.draws:
+            seed = self.seeding.get("seed")
+            if seed is None or (type(seed) is PerRow and seed.present is not None):
+                # Chosen here, so that every piece of a split batch has the same one.
+                fresh = int.from_bytes(os.urandom(8), "little", signed=True)
+                self.step["request_seed"] = fresh
+                self.seeding = {**self.seeding, "request_seed": fresh}
+        elif self.plan.inplace:
+            self._check_writable()
+            self.step["output_stride"] = scores.row_stride
+
+    def _read_options(self) -> None:
+        operation, scores, params = self.operation, self.scores, self.params
+        if params is not None and not isinstance(params, Params):
+            raise InvalidArgumentError(
+                f"params must be logitd.Params, not {type(params).__name__}; pass options by name"
+            )
+        fixed = {} if params is None else params._options
+        varying = {name: value for name, value in self.options.items() if value is not None}
+        if not fixed.keys().isdisjoint(varying):
+            twice = ", ".join(fixed.keys() & varying.keys())
+            raise InvalidArgumentError(f"{twice}: given both in Params and by name")
+        if params is not None and not STEP_OPTIONS.issuperset(varying):
+            params = None  # The outputs depend on this call's options, so no plan is kept.
+        if params is None:
+            drafts = {"draft_ids": varying.pop("draft_ids")} if "draft_ids" in varying else {}
+            fixed, varying = {**fixed, **varying}, drafts
+        if operation is VERIFY and "draft_ids" not in varying:
+            raise InvalidArgumentError("draft_ids: must be given")
+
+        # draft_ids comes first in `varying`, and tells the reader how many chains there are.
+        reader = Reader(self.memory, scores.rows, scores.rows, scores.columns)
+        step = _read_options(operation, reader, varying)
+        key: tuple[Any, ...] = (operation, self.memory, scores[1:4], *step)
+        if operation is VERIFY:
+            key += (reader.rows, step["draft_ids"].max_length)
+        if operation.draws:
+            _require_offsets(self.option("seed"), self.option("offset"))
+        plan = None if params is None else params._plans.get(key)
+        if plan is None:
+            reader.stale = False
+            plan = Plan(operation, reader, scores, fixed, step)
+            if params is not None and not reader.stale:
+                plan = params._plans.setdefault(key, plan)
+        self.plan, self.step = plan, step
+        self.seeding = plan.seeding.copy()
+        for name in _SEEDING:
+            if name in step:
+                self.seeding[name] = step[name]
+
+    def option(self, name: str) -> Any:
+        """An option as the caller gave it."""
+        value = self.options.get(name)
+        if value is None and self.params is not None:
+            return self.params._options.get(name)
+        return value
+
+    def _check_writable(self) -> None:
+        source = self.source
+        if isinstance(source, np.ndarray):
+            writable, strides = source.flags.writeable, source.strides
+        else:
+            writable, strides = (is_tensor(source), source.stride() if is_tensor(source) else ())
+        if not writable or (
+            any(
+                stride == 0 and size > 1 for stride, size in zip(strides, source.shape, strict=True)
+            )
+            and self.scores.rows
+        ):
+            raise InvalidArgumentError("inplace: logits must be a writable array, not a broadcast")
+
+    def new_outputs(self) -> dict[str, Array]:
+        outputs = {}
+        for name, allocate in self.plan.allocators:
+            outputs[name] = allocate()
+        if self.plan.inplace:
+            outputs["logits"] = self.scores.array
+        return outputs
+
+    def result(
+        self, outputs: dict[str, Array], explain: Callable[[list[int]], dict[int, str]] | None
+    ) -> Any:
+        """Raises RowError for failed rows, unless asked not to. `explain` names invalid values."""
+        status = outputs["status"]
+        if self.memory is HOST and is_tensor(self.source):
+            outputs = {name: self._as_tensor(name, array) for name, array in outputs.items()}
+        operation = self.operation
+        if operation is SAMPLE:
+            result: Any = SampleResult(_seeding=self.seeding, **outputs)
+        elif operation is VERIFY:
+            result = VerifyResult(_seeding=self.seeding, **outputs)
+        elif operation is TOP_K:
+            result = TopKResult(**outputs)
+        else:
+            result = self._filtered(outputs["logits"])
+        if self.plan.raises and (status := to_numpy(status)).any():
+            rows = np.flatnonzero(status).tolist()
+            invalid = np.flatnonzero(status == Status.INVALID).tolist()
+            reasons = explain(invalid) if invalid and explain else {}
+            raise RowError(rows, [Status(code) for code in status[rows]], reasons, result)
+        return result
+
+    def _as_tensor(self, name: str, array: Array) -> Array:
+        torch = loaded_torch()
+        tensor = torch.from_numpy(array)
+        if self.operation is FILTER and name == "logits" and array.dtype == np.int16:
+            tensor = tensor.view(torch.bfloat16)
+        return tensor if self.source.is_cpu else tensor.to(self.source.device)
+
+    def _filtered(self, filtered: Array) -> Array:
+        """Gives Filter's output the shape and dtype of the caller's logits."""
+        source, inplace = self.source, self.plan.inplace
+        if inplace and getattr(source, "requires_grad", False):
+            # So that autograd refuses to use the values that were here before.
+            loaded_torch().autograd.graph.increment_version(source)
+        if inplace and not self.copied:
+            return source
+        if not is_array(source):
+            return filtered.reshape(np.shape(source))
+        plain = source.detach() if is_tensor(source) else source
+        if filtered.dtype == np.int16:
+            filtered = filtered.view(source.dtype)
+        if source.ndim == 1:
+            filtered = filtered.reshape(-1)
+        rounded = dtype_name(source.dtype) != self.scores.dtype
+        if rounded and self.plan.fields.get("values") != PROCESSED:
+            where = loaded_torch().where if is_tensor(source) else np.where
+            filtered = where(filtered == -np.inf, -np.inf, plain)
+        if not inplace:
+            return filtered
+        plain[...] = filtered
+        return source
