@@ -309,6 +309,23 @@ Batch RandomBatch(Operation operation, int64_t rows, int64_t columns, uint64_t s
   return batch;
 }
 
+Batch EveryFilter(RowKind kind, int64_t columns) {
+  const int index = static_cast<int>(kind);
+  std::vector<Parameters> rows = {
+      {},
+      {.top_k = 50, .top_p = 0.9F},
+      {.temperature = 0.7F, .top_p = 0.9F},
+      {.top_p = 0.9999F},
+      {.min_p = 0.05F},
+      {.top_k = 1000},
+      {.top_k = columns / 2, .top_p = 0.95F},
+      {.top_k = 300, .top_p = 0.5F, .order = LOGITD_ORDER_JOINT},
+      {.top_p = 0.8F, .min_p = 0.001F, .order = LOGITD_ORDER_MIN_P_FIRST}};
+  const Matrix logits = Matrix::Repeat(MakeRow(kind, columns, columns), std::ssize(rows),
+                                       kDtypes[(index + columns) % 3]);
+  return {.logits = logits, .rows = rows, .seed = static_cast<uint64_t>(index)};
+}
+
 int64_t RandomWidth(int64_t limit, uint64_t seed) {
   Random random(~seed);
   const int64_t width = random.AnySize(limit);

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "tests/cases/batch.h"
+#include "tests/cases/rows.h"
 
 namespace logitd::cases {
 
@@ -13,6 +14,9 @@ Batch RandomBatch(Operation operation, const Matrix& logits, uint64_t seed);
 
 // With random logits too, whose padding holds what would win or fail the row if it counted.
 Batch RandomBatch(Operation operation, int64_t rows, int64_t columns, uint64_t seed);
+
+// One row under each filter and order. Shortcuts depend on both, so no pair is left to chance.
+Batch EveryFilter(RowKind kind, int64_t columns);
 
 // From 1 to `limit`, often next to a power of two.
 int64_t RandomWidth(int64_t limit, uint64_t seed);

@@ -1,7 +1,5 @@
 // Random batches against the oracle. A failure names the seed that makes its batch, and
 // --gtest_random_seed=N draws other batches.
-#include <algorithm>
-
 #include "kernels/cpu/backend.h"
 #include "tests/cases/packed.h"
 #include "tests/cases/random.h"
@@ -59,29 +57,11 @@ TEST_P(Conformance, VerifyRandomMedium) { RandomBatches(Operation::kVerify, kMed
 TEST_P(Conformance, VerifyRandomLargeRows) { RandomBatches(Operation::kVerify, kWide); }
 TEST_P(Conformance, VerifyRandomLargeBatches) { RandomBatches(Operation::kVerify, kTall); }
 
-// Shortcuts depend on the kind of row and on the filter, so each pair comes up here for certain.
-Batch EveryFilter(RowKind kind, int64_t columns) {
-  const int index = static_cast<int>(kind);
-  std::vector<Parameters> rows = {
-      {},
-      {.top_k = 50, .top_p = 0.9F},
-      {.temperature = 0.7F, .top_p = 0.9F},
-      {.top_p = 0.9999F},
-      {.min_p = 0.05F},
-      {.top_k = 1000},
-      {.top_k = columns / 2, .top_p = 0.95F},
-      {.top_k = 300, .top_p = 0.5F, .order = LOGITD_ORDER_JOINT},
-      {.top_p = 0.8F, .min_p = 0.001F, .order = LOGITD_ORDER_MIN_P_FIRST}};
-  const Matrix logits = Matrix::Repeat(cases::MakeRow(kind, columns, columns), std::ssize(rows),
-                                       cases::kDtypes[(index + columns) % 3]);
-  return {.logits = logits, .rows = rows, .seed = static_cast<uint64_t>(index)};
-}
-
 TEST_P(Conformance, SampleEveryKindOfRowAndFilter) {
   for (int kind = 0; kind < cases::kRowKinds; ++kind) {
     SCOPED_TRACE(cases::NameOf(static_cast<RowKind>(kind)));
     for (const int64_t columns : {2'500, 9'002}) {
-      Batch batch = EveryFilter(static_cast<RowKind>(kind), columns);
+      Batch batch = cases::EveryFilter(static_cast<RowKind>(kind), columns);
       CheckedEverywhere(batch);
       for (Parameters& row : batch.rows) row.kept_cap = 0;
       CheckedEverywhere(batch);
@@ -92,7 +72,7 @@ TEST_P(Conformance, SampleEveryKindOfRowAndFilter) {
 TEST_P(Conformance, SampleEveryKindOfLargeRowAndFilter) {
   for (int kind = 0; kind < cases::kRowKinds; ++kind) {
     SCOPED_TRACE(cases::NameOf(static_cast<RowKind>(kind)));
-    Batch batch = EveryFilter(static_cast<RowKind>(kind), 128'256);
+    Batch batch = cases::EveryFilter(static_cast<RowKind>(kind), 128'256);
     const Ids tokens = Unchecked(batch).tokens.all;
     for (Parameters& row : batch.rows) row.kept_cap = 0;
     EXPECT_EQ(Checked(batch).tokens.all, tokens);

@@ -1,0 +1,4 @@
+add_subdirectory(cpu)
+if(LOGITD_HAS_CUDA)
+  add_subdirectory(gpu)
+endif()

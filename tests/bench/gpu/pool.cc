@@ -1,0 +1,77 @@
+#include "tests/bench/gpu/pool.h"
+
+#include <algorithm>
+#include <cinttypes>
+#include <cmath>
+#include <cstdio>
+#include <fstream>
+
+#include "tests/cases/rows.h"
+#include "tests/cuda/device.h"
+
+namespace logitd::bench {
+
+using cases::Matrix;
+
+Pool::Pool(const std::string& kind, int64_t columns, const Matrix& real)
+    : rows(kPoolRows), masks(kind == "masked" ? kPoolRows : 0), peaks(kPoolRows) {
+  const cases::RowKind made = cases::RowKindNamed(kind).value_or(cases::RowKind::kZipf);
+  cases::ParallelFor(kPoolRows, [&](int64_t i) {
+    rows[i] = kind == "real" ? real.Row(i % real.rows) : cases::MakeRow(made, columns, i);
+    rows[i].resize(columns);
+    if (!masks.empty()) masks[i] = cases::MakeMask((columns + 31) / 32, 0.001F, i);
+    float highest = -cases::kInf;
+    for (int64_t id = 0; id < columns; ++id) {
+      const bool allowed = masks.empty() || ((masks[i][id / 32] >> (id % 32)) & 1) != 0;
+      if (!allowed || rows[i][id] <= highest) continue;
+      highest = rows[i][id];
+      peaks[i] = id;
+    }
+  });
+}
+
+Matrix Pool::Logits(LogitdDtype dtype) const {
+  Matrix logits = Matrix::Blank(kPoolRows, std::ssize(rows[0]), dtype);
+  cases::ParallelFor(kPoolRows, [&](int64_t i) { logits.SetRow(i, rows[i]); });
+  return logits;
+}
+
+Matrix Pool::DraftProbs() const {
+  constexpr int64_t kDrafts = kChainRows - 1;
+  Matrix probs = Matrix::Blank(kPoolRows / kChainRows * kDrafts, std::ssize(rows[0]), LOGITD_F32);
+  cases::ParallelFor(probs.rows, [&](int64_t i) {
+    std::vector<float> row = rows[i + i / kDrafts];
+    const float highest = std::ranges::max(row);
+    double total = 0;
+    for (float& x : row) total += x = x == highest ? 1 : std::exp(x - highest);
+    for (float& x : row) x = static_cast<float>(x / total);
+    probs.SetRow(i, row);
+  });
+  return probs;
+}
+
+absl::StatusOr<Matrix> ReadRealLogits(const std::string& path) {
+  constexpr int kPreambleBytes = 10;
+  std::ifstream file(path, std::ios::binary);
+  std::string header;
+  std::getline(file.ignore(kPreambleBytes), header);
+  char size = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  const int fields =
+      std::sscanf(header.c_str(),
+                  "{'descr': '<f%c', 'fortran_order': False, 'shape': (%" SCNd64 ", %" SCNd64 ")",
+                  &size, &rows, &columns);
+  if (fields == 3 && (size == '2' || size == '4') && rows > 0 && rows <= LOGITD_MAX_ROWS &&
+      columns > 0 && columns <= LOGITD_MAX_COLUMNS) {
+    Matrix matrix =
+        Matrix::Blank(std::min(rows, kPoolRows), columns, size == '2' ? LOGITD_F16 : LOGITD_F32);
+    if (file.read(reinterpret_cast<char*>(matrix.data), static_cast<int64_t>(matrix.Bytes()))) {
+      return matrix;
+    }
+  }
+  return absl::InvalidArgumentError("cannot read " + path +
+                                    " as a .npy matrix of f16 or f32 in C order");
+}
+
+}  // namespace logitd::bench

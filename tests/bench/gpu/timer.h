@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <tuple>
+
+#include "tests/cuda/device.h"
+
+namespace logitd::bench {
+
+class Timer {
+ public:
+  Timer();
+  Timer(const Timer&) = delete;
+  Timer& operator=(const Timer&) = delete;
+  ~Timer();
+
+  // Microseconds a call. One graph holds a call for each input; it is
+  // replayed five times, each after flushing the L2 cache, and the median counts.
+  double Time(int inputs, const std::function<void(int input, cudaStream_t)>& launch);
+
+  // The same for the fastest kernel that only reads and writes so many bytes.
+  double Floor(int inputs, size_t read_bytes, size_t write_bytes);
+
+ private:
+  cases::DeviceArena cache_filler_;
+  cases::DeviceArena floor_memory_;
+  size_t flush_bytes_ = 0;
+  void* flush_ = nullptr;
+  cudaEvent_t start_ = nullptr;
+  cudaEvent_t stop_ = nullptr;
+  std::map<std::tuple<int, size_t, size_t>, double> floors_;
+};
+
+}  // namespace logitd::bench
