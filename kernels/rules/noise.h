@@ -45,14 +45,17 @@ struct Coordinates {
   uint64_t stream;
 };
 
+// `given` is the row's own stream if it has one, else the request's.
+LOGITD_RULE uint64_t StreamOf(int64_t row, int64_t given, bool has_own_stream, bool has_own_seed) {
+  if (has_own_stream) return static_cast<uint64_t>(given);
+  return has_own_seed ? 0 : static_cast<uint64_t>(given) + static_cast<uint64_t>(row);
+}
+
 LOGITD_RULE Coordinates CoordinatesFor(const LogitdSeeding& seeding, int64_t row) {
-  auto stream = static_cast<uint64_t>(ValueFor(seeding.stream, row));
-  if (!HasOwn(seeding.stream, row)) {
-    stream = HasOwn(seeding.seed, row) ? 0 : stream + static_cast<uint64_t>(row);
-  }
   return {.seed = static_cast<uint64_t>(ValueFor(seeding.seed, row)),
           .offset = static_cast<uint64_t>(ValueFor(seeding.offset, row)),
-          .stream = stream};
+          .stream = StreamOf(row, ValueFor(seeding.stream, row), HasOwn(seeding.stream, row),
+                             HasOwn(seeding.seed, row))};
 }
 
 enum class Purpose : uint32_t { kSample, kAccept, kResidual };

@@ -1,0 +1,109 @@
+// The three dtypes, as chunks of 16 bytes.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+
+#include "kernels/api/call.h"
+#include "kernels/cuda/intrinsics.cuh"
+#include "kernels/rules/number.h"
+
+namespace logitd::cuda {
+
+struct alignas(16) Chunk {
+  uint32_t words[4];
+};
+
+__device__ __forceinline__ Chunk ChunkOf(uint32_t word) { return {{word, word, word, word}}; }
+
+struct F32 {
+  using Element = uint32_t;
+  static constexpr int kChunkBits = 2;
+  static constexpr int kPerChunk = 1 << kChunkBits;
+  static constexpr uint32_t kMinusInfinity = 0xFF800000U;
+  static constexpr uint32_t kSigns = 0x80000000U;
+
+  static __device__ float Score(Element bits) { return __uint_as_float(bits); }
+  static __device__ float Score(const Chunk& chunk, int i) { return Score(chunk.words[i]); }
+
+  static __device__ float HighestOrNan(const Chunk& chunk) {
+    return MaxOrNan(MaxOrNan(Score(chunk, 0), Score(chunk, 1)),
+                    MaxOrNan(Score(chunk, 2), Score(chunk, 3)));
+  }
+
+  // Sets element i to -inf unless bit i of `keep` is set.
+  static __device__ void Keep(uint32_t keep, Chunk& chunk) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (((keep >> i) & 1U) == 0) chunk.words[i] = kMinusInfinity;
+    }
+  }
+};
+
+template <bool kIsBf16>
+struct Half {
+  using Element = uint16_t;
+  static constexpr int kChunkBits = 3;
+  static constexpr int kPerChunk = 1 << kChunkBits;
+  static constexpr uint32_t kMinusInfinity = kIsBf16 ? 0xFF80FF80U : 0xFC00FC00U;
+  static constexpr uint32_t kSigns = 0x80008000U;
+
+  static __device__ float Score(Element bits) { return Unpack(bits, 0); }
+  static __device__ float Score(const Chunk& chunk, int i) {
+    return Unpack(chunk.words[i / 2], i % 2);
+  }
+
+  static __device__ float HighestOrNan(const Chunk& chunk) {
+    const uint32_t pair =
+        MaxPair(MaxPair(chunk.words[0], chunk.words[1]), MaxPair(chunk.words[2], chunk.words[3]));
+    return MaxOrNan(Unpack(pair, 0), Unpack(pair, 1));
+  }
+
+  static __device__ void Keep(uint32_t keep, Chunk& chunk) {
+    // Leaves bit 2i where it is and copies bit 2i + 1 to 2i + 16.
+    const uint32_t spread = (keep & 0xFFU) * 0x8001U;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const uint32_t kept = ((spread >> (2 * i)) & 0x10001U) * 0xFFFFU;
+      chunk.words[i] = (chunk.words[i] & kept) | (kMinusInfinity & ~kept);
+    }
+  }
+
+ private:
+  static __device__ float Unpack(uint32_t pair, int half) {
+    if constexpr (kIsBf16) {
+      return __uint_as_float(half == 0 ? pair << 16 : pair & 0xFFFF0000U);
+    } else {
+      return __half2float(__ushort_as_half(static_cast<uint16_t>(pair >> (16 * half))));
+    }
+  }
+
+  static __device__ uint32_t MaxPair(uint32_t a, uint32_t b) {
+    if constexpr (kIsBf16) {
+      return MaxAs<__nv_bfloat162>(a, b);
+    } else {
+      return MaxAs<__half2>(a, b);
+    }
+  }
+
+  template <typename Pair>
+  static __device__ uint32_t MaxAs(uint32_t a, uint32_t b) {
+    const Pair highest = __hmax2_nan(reinterpret_cast<Pair&>(a), reinterpret_cast<Pair&>(b));
+    return reinterpret_cast<const uint32_t&>(highest);
+  }
+};
+
+using F16 = Half<false>;
+using Bf16 = Half<true>;
+
+// Returns use(Format{}) for a LogitdDtype.
+#pragma nv_exec_check_disable
+template <typename Use>
+__host__ __device__ auto WithFormat(int32_t dtype, Use use) {
+  if (dtype == LOGITD_F32) return use(F32{});
+  return dtype == LOGITD_F16 ? use(F16{}) : use(Bf16{});
+}
+
+}  // namespace logitd::cuda

@@ -1,0 +1,61 @@
+#include "kernels/cuda/grid.h"
+
+#include "kernels/cuda/tuning.h"
+
+namespace logitd::cuda {
+namespace {
+
+constexpr int kFirstPtxWithClusters = 90;
+
+int TeamSize(int64_t rows, int64_t row_bytes, int room) {
+  int team = kMaxTeam;
+  while (team > 1 && (rows * team > room || row_bytes / team < kMinBytesPerBlock)) team /= 2;
+  return team;
+}
+
+}  // namespace
+
+cudaError_t Grid::TeamRoom(int& room) {
+  int device = 0;
+  if (const cudaError_t error = cudaGetDevice(&device)) return error;
+  if (device >= kMaxDevices) return cudaErrorInvalidDevice;
+  room = team_room_[device].load(std::memory_order_acquire);
+  if (room > 0) return cudaSuccess;
+
+  cudaFuncAttributes attributes{};
+  int multiprocessors = 0;
+  if (const cudaError_t error = cudaFuncSetAttribute(
+          kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes_))) {
+    return error;
+  }
+  if (const cudaError_t error = cudaFuncGetAttributes(&attributes, kernel_)) return error;
+  if (const cudaError_t error =
+          cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device)) {
+    return error;
+  }
+  // The code that was loaded decides: a Hopper card may be running Ampere's PTX.
+  room = attributes.ptxVersion >= kFirstPtxWithClusters ? multiprocessors * kBlocksPerMultiprocessor
+                                                        : 1;
+  team_room_[device].store(room, std::memory_order_release);
+  return cudaSuccess;
+}
+
+cudaError_t Grid::Launch(const void* job, int64_t rows, int64_t row_bytes, cudaStream_t stream) {
+  if (rows == 0) return cudaSuccess;
+  int room = 0;
+  if (const cudaError_t error = TeamRoom(room)) return error;
+  const auto team = static_cast<unsigned>(TeamSize(rows, row_bytes, room));
+
+  cudaLaunchAttribute cluster{.id = cudaLaunchAttributeClusterDimension};
+  cluster.val.clusterDim = {team, 1, 1};
+  const cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(rows) * team),
+                                  .blockDim = dim3(kThreads),
+                                  .dynamicSmemBytes = shared_bytes_,
+                                  .stream = stream,
+                                  .attrs = &cluster,
+                                  .numAttrs = team > 1 ? 1U : 0U};
+  void* argument = const_cast<void*>(job);
+  return cudaLaunchKernelExC(&config, kernel_, &argument);
+}
+
+}  // namespace logitd::cuda

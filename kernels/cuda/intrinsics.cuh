@@ -1,0 +1,40 @@
+// The few instructions that CUDA C++ has no function for.
+#pragma once
+
+#include <cstdint>
+
+namespace logitd::cuda {
+
+// Within 2 ulp, with results below 2^-126 flushed to 0.
+__device__ __forceinline__ float RoughExp2(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+// A positive NaN if either is NaN.
+__device__ __forceinline__ float MaxOrNan(float a, float b) {
+  float y;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b));
+  return y;
+}
+
+// Predicated, where the compiler would branch and so keep several loads from overlapping.
+__device__ __forceinline__ uint32_t LoadOrZero(const int32_t* address, bool exists) {
+  uint32_t word = 0;
+  asm("{ .reg .pred p; setp.ne.s32 p, %2, 0; @p ld.global.nc.u32 %0, [%1]; }"
+      : "+r"(word)
+      : "l"(__cvta_generic_to_global(address)), "r"(static_cast<int>(exists)));
+  return word;
+}
+
+__device__ __forceinline__ void PrefetchToL2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+
+__device__ __forceinline__ void* DynamicSharedMemory() {
+  extern __shared__ uint4 dynamic_shared_memory[];
+  return dynamic_shared_memory;
+}
+
+}  // namespace logitd::cuda

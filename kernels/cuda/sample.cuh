@@ -1,0 +1,51 @@
+// What the two sample kernels share: the team reads the row, and its leader goes on alone.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/api/call.h"
+#include "kernels/cuda/draw.cuh"
+#include "kernels/cuda/grid.h"
+#include "kernels/cuda/jobs.h"
+#include "kernels/cuda/plan.cuh"
+#include "kernels/cuda/slot.cuh"
+#include "kernels/cuda/summarize.cuh"
+#include "kernels/cuda/team.cuh"
+#include "kernels/cuda/truncation.cuh"
+#include "kernels/cuda/workspace.cuh"
+#include "kernels/rules/noise.h"
+#include "kernels/rules/parameters.h"
+
+namespace logitd::cuda {
+
+struct Reading {
+  Overview overview;
+  int32_t status;
+  bool noise_is_bounded;  // For the first draw.
+};
+
+// The result means nothing outside the leader.
+template <typename Format>
+__device__ __forceinline__ Reading ReadForSampling(const SampleJob& job, const Slot& slot) {
+  const Row row = OpenRow<Format>(job.batch, job.fields, slot, [&](const Plan& plan) {
+    return rules::DrawsFault(plan.fields[kDraws], job.draws) == nullptr &&
+           plan.Wishes().Fault(job.details) == nullptr;
+  });
+  const Plan& plan = Shared().plan;
+  const rules::Filters filters = plan.Filters();
+  const float rate =
+      WeighsWholeRow(filters, row.length) ? RoughRate(rules::FilterTemperature(filters)) : 0;
+  ReadSlice<Format>(row, ThisMember(), rate);
+  ReportToLeader(row);
+  if (!Team::IsLeader()) return {};
+
+  // A draw from the whole row will need this, and the others' reports are still on their way.
+  const bool bounds_noise = !filters.IsGreedy() && !filters.HasTopK(row.length);
+  if (bounds_noise) BoundNoise({.purpose = rules::Purpose::kSample});
+  Team::Wait();
+  __syncthreads();
+  const Overview overview = CombinePartials(Team::Size(), rate);
+  return {overview, plan.valid ? overview.Status() : LOGITD_ROW_INVALID, bounds_noise};
+}
+
+}  // namespace logitd::cuda
