@@ -22,6 +22,17 @@ using Tag = hn::CappedTag<T, 64 / sizeof(T)>;
 using Floats = hn::Vec<Tag<float>>;
 using FloatMask = hn::Mask<Tag<float>>;
 
+// For each byte, the positions of its set bits.
+alignas(32) inline constexpr auto kSetBits = [] {
+  std::array<std::array<int32_t, 8>, 256> table = {};
+  for (unsigned byte = 0; byte < table.size(); ++byte) {
+    for (unsigned bits = byte, i = 0; bits != 0; bits &= bits - 1) {
+      table[byte][i++] = std::countr_zero(bits);
+    }
+  }
+  return table;
+}();
+
 HWY_INLINE int32_t FloatLanes() { return static_cast<int32_t>(hn::Lanes(Tag<float>())); }
 
 HWY_INLINE uint64_t MaskBitsOf(const Scores& row, int32_t group) {
@@ -41,6 +52,20 @@ HWY_INLINE uint64_t BitsOfLanes(FloatMask lanes) {
   return bits;
 }
 
+HWY_INLINE void WidenF16(const uint16_t* bits, float* HWY_RESTRICT scores) {
+  // Where it has no instruction for this, Highway 1.0 turns infinities into finite numbers.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  const Tag<float> d;
+  const auto* halves = reinterpret_cast<const hwy::float16_t*>(bits);
+  for (int i = 0; i < kGroupSize; i += FloatLanes()) {
+    const auto narrow = hn::LoadU(hn::Rebind<hwy::float16_t, Tag<float>>(), halves + i);
+    hn::StoreU(hn::PromoteTo(d, narrow), d, scores + i);
+  }
+#else
+  for (int i = 0; i < kGroupSize; ++i) scores[i] = rules::FromF16(bits[i]);
+#endif
+}
+
 // The group's scores: where they already are, or else in `buffer`.
 HWY_INLINE const float* ReadGroup(const Scores& row, int32_t group, float* HWY_RESTRICT buffer) {
   if (row.patches[group] != nullptr) return row.patches[group];
@@ -52,7 +77,7 @@ HWY_INLINE const float* ReadGroup(const Scores& row, int32_t group, float* HWY_R
              row.dtype == LOGITD_BF16) {
     for (int i = 0; i < kGroupSize; ++i) buffer[i] = rules::FromBf16(bits[i]);
   } else {
-    for (int i = 0; i < kGroupSize; ++i) buffer[i] = rules::FromF16(bits[i]);
+    WidenF16(bits, buffer);
   }
   if (row.mask == nullptr && !row.negated) return scores;
 
@@ -91,10 +116,22 @@ HWY_INLINE void ForEachGroup(const Scores& shared_row, const float& floor, Visit
   }
 }
 
-// Writes a whole vector, the chosen lanes first. Compressing in registers is faster on AMD.
+// The chosen lanes first. Without AVX-512, Highway 1.0's Compress copies its table on every call.
+template <typename D>
+HWY_INLINE hn::Vec<D> ChosenFirst(D d, hn::Vec<D> values, FloatMask chosen) {
+  if constexpr (hn::MaxLanes(D()) > kSetBits[0].size()) {
+    return hn::Compress(values, hn::RebindMask(d, chosen));
+  } else {
+    return hn::TableLookupLanes(values,
+                                hn::SetTableIndices(d, kSetBits[BitsOfLanes(chosen)].data()));
+  }
+}
+
+// Writes a whole vector, which is faster on AMD than a compressing store.
 HWY_INLINE int32_t Append(Floats values, FloatMask chosen, float* out) {
-  hn::StoreU(hn::Compress(values, chosen), Tag<float>(), out);
-  return static_cast<int32_t>(hn::CountTrue(Tag<float>(), chosen));
+  const Tag<float> d;
+  hn::StoreU(ChosenFirst(d, values, chosen), d, out);
+  return static_cast<int32_t>(hn::CountTrue(d, chosen));
 }
 
 // Appends the chosen scores, whose IDs count up from `first_id`, and returns the new size.
@@ -102,7 +139,7 @@ HWY_INLINE int32_t Append(Floats scores, FloatMask chosen, int32_t first_id, Tok
                           int32_t size) {
   const Tag<int32_t> d;
   const auto ids = hn::Add(hn::Iota(d, 0), hn::Set(d, first_id));
-  hn::StoreU(hn::Compress(ids, hn::RebindMask(d, chosen)), d, out.ids + size);
+  hn::StoreU(ChosenFirst(d, ids, chosen), d, out.ids + size);
   return size + Append(scores, chosen, out.scores + size);
 }
 

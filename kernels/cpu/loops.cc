@@ -1,6 +1,7 @@
 #include "kernels/cpu/loops.h"
 
 // Whatever the -inl.h files need comes first, so that it is compiled for the baseline only.
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstring>

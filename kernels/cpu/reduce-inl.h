@@ -78,17 +78,21 @@ inline RoughWeights WeighRoughly(const Scores& row, const rules::Scale& shared_s
                                  float group_floor, float score) {
   constexpr float kLeastExponent = -60;
   const rules::Scale scale = shared_scale;
+  const Tag<float> d;
   PositionSums<float, double> above;
   PositionSums<float, double> rest;
   ForEachGroup(row, group_floor, [&](int32_t /*group*/, const float* scores) HWY_ATTR {
-    for (int i = 0; i < kGroupSize; ++i) {
-      const float exponent = rules::Max(scale.RoughLog2Weight(scores[i]), kLeastExponent);
-      const auto weight =
-          rules::BitCast<float>(static_cast<int32_t>(exponent * 0x1p23F) + (127 << 23));
-      const float admitted = scores[i] >= floor ? weight : 0;
-      const float higher = scores[i] > score ? admitted : 0;
-      above.at[i] += higher;
-      rest.at[i] += admitted - higher;
+    HWY_ALIGN float exponents[kGroupSize];
+    for (int i = 0; i < kGroupSize; ++i) exponents[i] = scale.RoughLog2Weight(scores[i]);
+    for (int i = 0; i < kGroupSize; i += FloatLanes()) {
+      const Floats exponent = hn::Max(hn::Load(d, exponents + i), hn::Set(d, kLeastExponent));
+      const Floats bits = hn::MulAdd(exponent, hn::Set(d, 0x1p23F), hn::Set(d, 127 * 0x1p23F));
+      const Floats weight = hn::BitCast(d, hn::ConvertTo(Tag<int32_t>(), bits));
+      const Floats own = hn::LoadU(d, scores + i);
+      const Floats admitted = hn::IfThenElseZero(hn::Ge(own, hn::Set(d, floor)), weight);
+      const Floats higher = hn::IfThenElseZero(hn::Gt(own, hn::Set(d, score)), admitted);
+      hn::Store(hn::Add(hn::Load(d, above.at + i), higher), d, above.at + i);
+      hn::Store(hn::Add(hn::Load(d, rest.at + i), hn::Xor(admitted, higher)), d, rest.at + i);
     }
   });
   return {above.Total(), rest.Total()};

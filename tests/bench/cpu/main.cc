@@ -1,6 +1,7 @@
 // Times the CPU back end, llama.cpp's sampler and one read of the same rows, on one thread.
 #include <algorithm>
 #include <chrono>
+#include <cstdio>
 #include <fstream>
 #include <functional>
 #include <iostream>
@@ -27,8 +28,10 @@ ABSL_FLAG(Names, modes,
                  "logprobs", "filter", "filter_p", "top_k", "top_k_unsorted", "verify",
                  "verify_q"}),
           "What to time");
-ABSL_FLAG(Names, kinds, Names({"zipf", "flat", "masked", "equal", "ascending"}),
-          "Kinds of row; masked is zipf under a mask that allows 0.1%");
+ABSL_FLAG(
+    Names, kinds, Names({"zipf", "flat", "masked", "equal", "ascending"}),
+    "Kinds of row; masked is zipf under a mask that allows 0.1%, and real needs --real_logits");
+ABSL_FLAG(std::string, real_logits, "", "A file from tests/models/make_real_logits.py");
 ABSL_FLAG(Names, dtypes, Names({"f32", "bf16"}), "Any of f32, f16 and bf16");
 ABSL_FLAG(Names, vocabularies, Names({"128256"}), "Row widths");
 ABSL_FLAG(int, rows, 16, "Distinct rows in a call, at least 4");
@@ -59,15 +62,36 @@ double LeastTime(int64_t rows, const std::function<void()>& run) {
   return least.count() / static_cast<double>(rows);
 }
 
+// Its rows, cut to the given width at most.
+cases::Matrix RealLogits(int64_t width, LogitdDtype dtype) {
+  std::ifstream file(absl::GetFlag(FLAGS_real_logits), std::ios::binary);
+  std::string header;
+  std::getline(file.ignore(10), header);
+  int rows = 0;
+  int columns = 0;
+  std::sscanf(header.c_str(), "{'descr': '<f2', 'fortran_order': False, 'shape': (%d, %d)", &rows,
+              &columns);
+  if (rows < 4 || columns < 1) Fail("--real_logits must name a .npy file of at least 4 f16 rows");
+  const cases::Matrix saved = cases::Matrix::Blank(rows, columns, LOGITD_F16);
+  if (!file.read(reinterpret_cast<char*>(saved.data), saved.Bytes()))
+    Fail("--real_logits is cut short");
+  cases::Matrix logits = cases::Matrix::Blank(rows, std::min<int64_t>(width, columns), dtype);
+  for (int row = 0; row < rows; ++row) {
+    logits.SetRow(row, std::span<const float>(saved.Row(row)).first(logits.columns));
+  }
+  return logits;
+}
+
 cases::Matrix LogitsFor(const std::string& kind, const std::string& dtype_name,
                         const std::string& vocabulary) {
   const auto row_kind = cases::RowKindNamed(kind == "masked" ? "zipf" : kind);
   const auto* dtype = std::ranges::find_if(
       cases::kDtypes, [&](LogitdDtype known) { return cases::NameOf(known) == dtype_name; });
   int64_t columns = 0;
-  if (!row_kind) Fail("unknown kind of row: " + kind);
   if (dtype == std::end(cases::kDtypes)) Fail("unknown dtype: " + dtype_name);
   if (!absl::SimpleAtoi(vocabulary, &columns) || columns < 1) Fail("not a width: " + vocabulary);
+  if (kind == "real") return RealLogits(columns, *dtype);
+  if (!row_kind) Fail("unknown kind of row: " + kind);
   return cases::MakeMatrix(*row_kind, std::max(absl::GetFlag(FLAGS_rows), 4), columns, *dtype, 1);
 }
 
