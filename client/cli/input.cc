@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "client/cli/npy.h"
+#include "google/protobuf/struct.pb.h"
 #include "google/protobuf/util/json_util.h"
 #include "proto/wire/tensor.h"
 
@@ -67,6 +68,37 @@ absl::StatusOr<v1::Tensor> ParseArray(std::string bytes, const RawFormat& format
   return ParseNpy(bytes, format.dtype == "bf16");
 }
 
+// Protobuf's parser may skip a null in a list and flatten a list of lists, and either would
+// renumber the tokens.
+bool HasOnlyPlainLists(const google::protobuf::Value& value) {
+  for (const auto& item : value.list_value().values()) {
+    if (item.has_null_value() || item.has_list_value()) return false;
+  }
+  for (const auto& field : value.struct_value().fields()) {
+    if (!HasOnlyPlainLists(field.second)) return false;
+  }
+  return true;
+}
+
+absl::Status ParseJson(const std::string& json, google::protobuf::Message& request) {
+  using google::protobuf::util::JsonStringToMessage;
+  google::protobuf::Value tree;
+  if (const auto parsed = JsonStringToMessage(json, &tree); !parsed.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(R"(not JSON, in which "NaN" and "-Infinity" need quotes: )",
+                     std::string(parsed.message())));
+  }
+  if (!HasOnlyPlainLists(tree)) {
+    return absl::InvalidArgumentError(
+        R"(a list holds null or a list: write "-Infinity" for -inf, and rows end to end with a shape)");
+  }
+  if (const auto parsed = JsonStringToMessage(json, &request); !parsed.ok()) {
+    return absl::InvalidArgumentError(absl::StrCat("not a ", request.GetDescriptor()->name(), ": ",
+                                                   std::string(parsed.message())));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status ReadRequest(const std::string& path, const RawFormat& format,
@@ -89,10 +121,8 @@ absl::Status ReadRequest(const std::string& path, const RawFormat& format,
                  "neither a .npy file nor a JSON request in UTF-8; a raw file needs --dtype and "
                  "--columns");
   }
-  const auto parsed = google::protobuf::util::JsonStringToMessage(json, &request);
-  if (parsed.ok()) return absl::OkStatus();
-  return About(path, absl::StrCat("not a ", request.GetDescriptor()->name(),
-                                  " in JSON: ", std::string(parsed.message())));
+  const absl::Status parsed = ParseJson(json, request);
+  return parsed.ok() ? parsed : About(path, parsed.message());
 }
 
 absl::StatusOr<v1::Tensor> ReadNpy(const std::string& path) {

@@ -69,8 +69,9 @@ absl::Status PrepareSeeding(v1::Seeding& seeding) {
 
 absl::StatusOr<wire::TensorView> ViewOf(const Logits& logits) {
   const int64_t stride = logits.row_stride.value_or(logits.columns);
-  if (logits.data == nullptr || logits.rows < 1 || logits.columns < 1 || stride < 0) {
-    return absl::InvalidArgumentError("logits need data, rows, columns, and a row_stride >= 0");
+  if ((logits.data == nullptr && logits.rows > 0) || logits.rows < 0 || logits.columns < 1 ||
+      stride < 0) {
+    return absl::InvalidArgumentError("logits need data, columns, and rows and a row_stride >= 0");
   }
   return wire::TensorView{.data = static_cast<const char*>(logits.data),
                           .dtype = logits.dtype,

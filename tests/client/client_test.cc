@@ -32,6 +32,10 @@ TEST_F(ClientTest, SamplesStridedRows) {
   EXPECT_THAT(Sample("shaping { top_k { value: 1 } }").value().token_ids(), ElementsAre(1, 0));
 }
 
+TEST_F(ClientTest, AnEmptyBatchGivesAnEmptyReply) {
+  EXPECT_THAT(client_.Sample({.rows = 0, .columns = 3}, {}).value().token_ids(), ElementsAre());
+}
+
 TEST_F(ClientTest, MessagesPastGrpcsFourMebibytesWorkByDefault) {
   std::vector<float> logits(size_t{9} * 128256);
   logits.back() = 100;
