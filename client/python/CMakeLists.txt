@@ -43,6 +43,7 @@ else()
   set(LOGITD_TESTS OFF CACHE BOOL "")
   set(LOGITD_PYTHON ON CACHE BOOL "")
   add_subdirectory("${repository}" repository EXCLUDE_FROM_ALL)
-  set_target_properties(logitd_native PROPERTIES EXCLUDE_FROM_ALL OFF)
+  set_target_properties(logitd_native PROPERTIES
+    EXCLUDE_FROM_ALL OFF INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS logitd_native LIBRARY DESTINATION logitd)
 endif()

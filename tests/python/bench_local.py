@@ -56,7 +56,7 @@ def row_options(rows):
 
 def time_calls(local, rows):
     logits = zipf_logits(rows, COLUMNS if CUDA else 8)
-    options, offset = row_options(rows), torch.tensor(0, device=DEVICE)
+    options, offset = row_options(rows), per_row(rows, 0)
     params, stepless = logitd.Params(**options, offset=offset), logitd.Params(**options)
     scalars = {"temperature": 0.7, "top_k": 50, "top_p": 0.9, "errors": "return"}
     calls = {

@@ -54,6 +54,13 @@ def _fill(value: Any) -> int:
     return fill
 
 
+def _kept_cap(reader: Reader, value: Any) -> Any:
+    """No kept set is larger than a row, so no output need be."""
+    if is_array(value):
+        value = reader.host_values(value).tolist()
+    return reader.parameter(value, lambda cap: min(read.integer(cap), reader.columns), None)
+
+
 def seconds(value: Any) -> float:
     if not 0 < (timeout := read.real(value)) <= 1e9:
         raise ValueError("must be a positive, finite number of seconds")
@@ -94,7 +101,7 @@ _DETAILS: dict[str, ReadOption] = {
     "logprob_mode": _parameter(read.choice(*get_args(LogprobMode)), None),
     "logprob_token_ids": Reader.lists,
     "entropy": _parameter(read.flag, read.FLAGS),
-    "kept_cap": _INTEGER,
+    "kept_cap": _kept_cap,
 }
 # These have no bearing on the outputs, so they can be laid over a plan that was made without them.
 STEP_OPTIONS = frozenset([*_SHAPING, *_SEEDING, "draft_ids", "draft_probs"]).difference(_CALL)
@@ -124,12 +131,8 @@ def _details(
     if fields.get("entropy"):
         outputs["entropy"] = Output(slots, "float32")
     if "kept_cap" in fields:
-        cap, columns = fields["kept_cap"], reader.columns
-        if isinstance(cap, PerRow):
-            fields["kept_cap"] = cap._replace(values=cap.values.clip(max=columns))
-        else:
-            fields["kept_cap"] = min(cap, columns)
-        kept = fields["kept_width"] = min(_width(reader, options["kept_cap"], 2**63), columns)
+        largest = _width(reader, options["kept_cap"], 2**63)
+        kept = fields["kept_width"] = min(largest, reader.columns)
         outputs["kept_sizes"] = Output(slots, "int32")
         outputs["kept_ids"] = Output((*slots, kept), "int32", -1)
     return outputs

@@ -150,6 +150,8 @@ class Reader:
 
     def vector(self, value: Any, kind: Kind, size: int | None = None) -> Array:
         """A vector of `size` elements, to which a single one is repeated."""
+        if size is not None and type(value) is list and len(value) == 1:
+            value = value * size
         vector = self.matrix(value, kind).array
         if vector.ndim != 1:
             raise ValueError(f"must have one dimension, not shape {tuple(vector.shape)}")
@@ -169,16 +171,20 @@ class Reader:
         return self.vector([unset if item is None else item for item in items], INTEGERS, size)
 
     def parameter(self, value: Any, scalar: Callable[[Any], Any], kind: Kind | None) -> Any:
-        """The request's value, or PerRow. Without a `kind`, values are names, never arrays."""
+        """The request's value, or PerRow. Without a `kind`, arrays are not taken."""
         if type(value) is float or type(value) is int:
             return scalar(value)
         if kind is not None and is_array(value):
-            if value.ndim > 0:
+            memory, shape = self.memory, value.shape
+            view = memory.view(value)
+            usable = view is not None and dtype_name(value.dtype) in kind.native
+            if usable and shape == (self.rows,) and memory.strides(view) == (1,):
+                return PerRow(view)  # What `vector` would find, in a third of the time.
+            if shape:
                 return PerRow(self.vector(value, kind, self.rows))
-            if self.memory is not HOST and self.memory.view(value) is not None:
-                if dtype_name(value.dtype) not in kind.native:
-                    value = self.vector(value.reshape(1), kind)
-                return PerRow(value, None, True)
+            if memory is not HOST and view is not None:
+                request_value = view if usable else self.vector(value.reshape(1), kind)
+                return PerRow(request_value, None, True)
             self.stale = True
             return scalar(value.item())
         if not is_sequence(value):

@@ -30,6 +30,8 @@ from logitd.results import SampleResult, Status, TopKResult, VerifyResult
 
 _BAD_ARGUMENT = (TypeError, ValueError, OverflowError)
 _SEEDING = ("seed", "offset", "stream")
+_NO_PARAMS = Params()  # Keeps the plans of calls that pass every option by name.
+_MAX_PLANS = 4096
 
 
 def _read_options(operation: Operation, reader: Reader, options: Fields) -> Fields:
@@ -49,7 +51,7 @@ def _read_options(operation: Operation, reader: Reader, options: Fields) -> Fiel
 
 def _require_offsets(seed: Any, offset: Any) -> None:
     """Refuses a row that has a seed and no offset."""
-    if seed is None or type(offset) is int:
+    if seed is None or type(offset) is int or is_array(offset):
         return
     seeds = seed if read.is_sequence(seed) else [seed]
     offsets = offset if read.is_sequence(offset) else [offset]
@@ -87,6 +89,16 @@ class Plan:
         self.native: Any = None  # Local's binding of `fields`.
 
 
+def _keep(params: Params, key: Any, plan: Plan) -> Plan:
+    plans = params._plans
+    if len(plans) >= _MAX_PLANS:
+        if params is not _NO_PARAMS:  # Its plans own arrays that CUDA graphs may still read.
+            return plan
+        plans.clear()
+    kept: Plan = plans.setdefault(key, plan)
+    return kept
+
+
 class Request:
     """One call: a plan, which Params may have kept, and the `step` fields that go over it."""
 
@@ -112,7 +124,7 @@ class Request:
         self.options = options
         self.source = source
         try:
-            if not is_array(source):
+            if memory is HOST and not is_array(source):
                 source = np.array(source, np.float32)
             if operation is VERIFY:
                 source = flatten_chains(source)
@@ -144,39 +156,42 @@ class Request:
             self.step["output_stride"] = scores.row_stride
 
     def _read_options(self) -> None:
-        operation, scores, params = self.operation, self.scores, self.params
-        if params is not None and not isinstance(params, Params):
+        operation, scores = self.operation, self.scores
+        params = _NO_PARAMS if self.params is None else self.params
+        if not isinstance(params, Params):
             raise InvalidArgumentError(
                 f"params must be logitd.Params, not {type(params).__name__}; pass options by name"
             )
-        fixed = {} if params is None else params._options
-        varying = {name: value for name, value in self.options.items() if value is not None}
-        if not fixed.keys().isdisjoint(varying):
-            twice = ", ".join(fixed.keys() & varying.keys())
-            raise InvalidArgumentError(f"{twice}: given both in Params and by name")
-        if params is not None and not STEP_OPTIONS.issuperset(varying):
-            params = None  # The outputs depend on this call's options, so no plan is kept.
-        if params is None:
-            drafts = {"draft_ids": varying.pop("draft_ids")} if "draft_ids" in varying else {}
-            fixed, varying = {**fixed, **varying}, drafts
+        # Options that shape the outputs belong to the plan. If they are simple, they can key it.
+        varying, shaping, keyable = {}, {}, True
+        for name, value in self.options.items():
+            if value is None:
+                continue
+            if name in params._options:
+                raise InvalidArgumentError(f"{name}: given both in Params and by name")
+            if name in STEP_OPTIONS:
+                varying[name] = value
+            else:
+                shaping[name] = value
+                keyable = keyable and type(value) in (str, int, bool)
         if operation is VERIFY and "draft_ids" not in varying:
             raise InvalidArgumentError("draft_ids: must be given")
-
-        # draft_ids comes first in `varying`, and tells the reader how many chains there are.
-        reader = Reader(self.memory, scores.rows, scores.rows, scores.columns)
-        step = _read_options(operation, reader, varying)
-        key: tuple[Any, ...] = (operation, self.memory, scores[1:4], *step)
-        if operation is VERIFY:
-            key += (reader.rows, step["draft_ids"].max_length)
         if operation.draws:
             _require_offsets(self.option("seed"), self.option("offset"))
-        plan = None if params is None else params._plans.get(key)
+
+        # draft_ids comes first, and tells the reader how many chains there are.
+        reader = Reader(self.memory, scores.rows, scores.rows, scores.columns)
+        self.step = step = _read_options(operation, reader, varying)
+        key: tuple[Any, ...] = (operation, self.memory, scores[1:4], *shaping.items())
+        if operation is VERIFY:
+            key += (reader.rows, step["draft_ids"].max_length)
+        plan = params._plans.get(key) if keyable else None
         if plan is None:
             reader.stale = False
-            plan = Plan(operation, reader, scores, fixed, step)
-            if params is not None and not reader.stale:
-                plan = params._plans.setdefault(key, plan)
-        self.plan, self.step = plan, step
+            plan = Plan(operation, reader, scores, params._options | shaping, step)
+            if keyable and not reader.stale:
+                plan = _keep(params, key, plan)
+        self.plan = plan
         self.seeding = plan.seeding.copy()
         for name in _SEEDING:
             if name in step:
@@ -191,16 +206,8 @@ class Request:
 
     def _check_writable(self) -> None:
         source = self.source
-        if isinstance(source, np.ndarray):
-            writable, strides = source.flags.writeable, source.strides
-        else:
-            writable, strides = (is_tensor(source), source.stride() if is_tensor(source) else ())
-        if not writable or (
-            any(
-                stride == 0 and size > 1 for stride, size in zip(strides, source.shape, strict=True)
-            )
-            and self.scores.rows
-        ):
+        writable = source.flags.writeable if isinstance(source, np.ndarray) else is_tensor(source)
+        if not writable or (self.scores.rows > 1 and self.scores.row_stride == 0):
             raise InvalidArgumentError("inplace: logits must be a writable array, not a broadcast")
 
     def new_outputs(self) -> dict[str, Array]:

@@ -12,7 +12,7 @@ from logitd._memory import HOST, CudaMemory, cuda_memory
 from logitd._operations import Operation
 from logitd._reader import integer
 from logitd._request import Request
-from logitd._split import split
+from logitd._split import Piece, split
 from logitd.errors import ROWS_SHOWN, InvalidArgumentError, NotBuiltError
 from logitd.options import Params
 from logitd.results import Info
@@ -76,7 +76,7 @@ class Local(Sampler):
             self._execute(plan.native, memory, request.step, outputs)
         else:
             call = self._native.Call(operation.name, {})
-            for piece in split(request, lambda piece: piece.fields["scores"].rows / MAX_ROWS):
+            for piece in split(request, _load):
                 own = {name: array[piece.rows] for name, array in outputs.items()}
                 self._execute(call, memory, piece.fields, own)
         return request.result(outputs, functools.partial(self._explain, request))
@@ -95,12 +95,16 @@ class Local(Sampler):
         outputs = request.new_outputs()
         call = self._native.Call(request.operation.name, {})
         reasons = {}
-        for piece in split(request, lambda piece: piece.fields["scores"].rows / MAX_ROWS):
+        for piece in split(request, _load):
             own = {name: array[piece.rows] for name, array in outputs.items()}
             for row in rows[:ROWS_SHOWN]:
                 if piece.rows.start <= row < piece.rows.stop:
                     reasons[row] = call.explain(piece.fields, own, row - piece.rows.start)
         return reasons
+
+
+def _load(piece: Piece) -> float:
+    return float(piece.fields["scores"].rows / MAX_ROWS)
 
 
 def _check_capture(request: Request, memory: CudaMemory) -> None:
