@@ -139,6 +139,16 @@ def test_100_generations_under_a_schema_validate(model, tokenizer, target):
     assert len(texts) == 100 and len(set(texts)) > 50
 
 
+def test_a_grammar_for_one_row_leaves_the_others_free(model, tokenizer, inputs):
+    vocabulary = xgrammar.TokenizerInfo.from_huggingface(tokenizer)
+    grammar = xgrammar.GrammarCompiler(vocabulary).compile_regex("yes|no")
+    options = {"seed": 3, "max_new_tokens": 6}
+    free = generate(model, logitd.Local(), **inputs, **options)
+    held = generate(model, logitd.Local(), **inputs, **options, grammar=[None, grammar, None])
+    assert torch.equal(held[::2], free[::2])
+    assert tokenizer.decode(held[1, -6:], skip_special_tokens=True) in ("yes", "no")
+
+
 def test_examples(target):
     def output(name, *flags):
         script = ROOT / "client/examples" / name

@@ -36,11 +36,8 @@ def running_server(*flags):
 
 class BlockingAsyncClient:
     def __init__(self, target):
-        async def connect():
-            return logitd.AsyncClient(target)
-
         self._loop = asyncio.new_event_loop()
-        self._client = self._loop.run_until_complete(connect())
+        self._client = logitd.AsyncClient(target)
 
     def __getattr__(self, name):
         method = getattr(self._client, name)

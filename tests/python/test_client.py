@@ -64,6 +64,12 @@ def test_concurrent_async_calls(target):
     assert [result.tokens[0] for result in asyncio.run(peaks())] == list(range(20))
 
 
+def test_async_client_made_outside_its_event_loops(target):
+    client = logitd.AsyncClient(target)
+    for peak in range(2):
+        assert asyncio.run(client.sample(np.eye(2)[peak], top_k=1)).tokens[0] == peak
+
+
 def test_go_example(target, tmp_path):
     """Builds against the distribution's Go libraries, so that nothing is downloaded."""
     libraries = Path("/usr/share/gocode")

@@ -123,6 +123,8 @@ def test_verify(sampler):
     stacked = sampler.verify(logits[:4].reshape(2, 2, 10), np.array([[4], [3]]))
     assert stacked.tokens.tolist() == [[4, 9], [2, -1]]
     assert sampler.verify(logits[:3], [4, 9]).tokens.tolist() == [[4, 9, 2]]
+    assert sampler.verify(logits[0], []).tokens.tolist() == [[4]]
+    assert sampler.verify(logits[:3], [[4], None]).tokens.tolist() == [[4, 9], [2, -1]]
 
 
 def test_params_follow_arrays_and_copy_lists(sampler):

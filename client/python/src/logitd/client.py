@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Generator, Iterator
@@ -44,7 +45,7 @@ _CHANNEL_OPTIONS = [("grpc.max_send_message_length", -1), ("grpc.max_receive_mes
 _METHODS = {SAMPLE: "Sample", FILTER: "Filter", TOP_K: "TopK", VERIFY: "Verify"}
 
 # Yields each RPC to make as (method, request, timeout), is sent its reply, and returns the result.
-Exchange = Generator[tuple[Any, bytes, float], Any, Any]
+Exchange = Generator[tuple[str, bytes, float], Any, Any]
 
 
 class _SerializedRequests:
@@ -60,21 +61,25 @@ class _SerializedRequests:
         return getattr(self._channel, name)
 
 
+def _stub(channel: Any) -> Any:
+    stub_class: Any = sampler_pb2_grpc.SamplerServiceStub
+    return stub_class(_SerializedRequests(channel))
+
+
 class _Protocol:
     """Everything about talking to a server except waiting for it, which the two clients do."""
 
-    def __init__(self, channel: Any, target: str, timeout: float) -> None:
+    def __init__(self, target: str, timeout: float) -> None:
         try:
             self._timeout = seconds(timeout)
         except (TypeError, ValueError) as error:
             raise InvalidArgumentError(f"timeout: {error}") from None
-        self._stub = sampler_pb2_grpc.SamplerServiceStub(_SerializedRequests(channel))  # type: ignore[no-untyped-call]
-        self._target = target
+        self.target = target
         self._limits: sampler_pb2.Limits | None = None
         self.closed = False
 
     def info(self) -> Exchange:
-        reply = yield self._stub.GetInfo, b"", self._timeout
+        reply = yield "GetInfo", b"", self._timeout
         devices = [_members(device) for device in reply.devices]
         return Info(reply.version, reply.backend, devices, _members(reply.limits))
 
@@ -83,7 +88,7 @@ class _Protocol:
         deadline = time.monotonic() + (request.plan.timeout or self._timeout)
         limits = self._limits
         if limits is None:
-            info = yield self._stub.GetInfo, b"", deadline - time.monotonic()
+            info = yield "GetInfo", b"", deadline - time.monotonic()
             limits = self._limits = info.limits
         latest: tuple[Piece, _wire.Encoder] | None = None
 
@@ -93,7 +98,7 @@ class _Protocol:
                 latest = piece, _wire.Encoder(request, piece.fields)
             return latest[1]
 
-        method = getattr(self._stub, _METHODS[operation])
+        method = _METHODS[operation]
         outputs = request.new_outputs()
         reasons = {}
         for piece in split(request, lambda part: _wire.load(request, part, encode(part), limits)):
@@ -113,7 +118,7 @@ class _Protocol:
             if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
                 raise InvalidArgumentError(error.details()) from None
             self._limits = None  # The next call may reach a server with other limits.
-            message = f"logitd at {self._target}: {error.details()}"
+            message = f"logitd at {self.target}: {error.details()}"
             raise RpcError(error.code().name, message) from None
 
 
@@ -129,8 +134,9 @@ class Client(Sampler):
     """
 
     def __init__(self, target: str = DEFAULT_TARGET, *, timeout: float = DEFAULT_TIMEOUT) -> None:
+        self._protocol = _Protocol(target, timeout)
         self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
-        self._protocol = _Protocol(self._channel, target, timeout)
+        self._stub = _stub(self._channel)
 
     def info(self) -> Info:
         info: Info = self._drive(self._protocol.info())
@@ -151,18 +157,21 @@ class Client(Sampler):
                     method, request, timeout = exchange.send(reply)
                 except StopIteration as finished:
                     return finished.value
-                reply = method(request, timeout=timeout)
+                reply = getattr(self._stub, method)(request, timeout=timeout)
 
 
 class AsyncClient:
-    """`Client` for asyncio. Make it inside the event loop that will use it.
+    """`Client` for asyncio, for one event loop at a time.
 
     Leave the arrays of a call unchanged until it has returned.
     """
 
     def __init__(self, target: str = DEFAULT_TARGET, *, timeout: float = DEFAULT_TIMEOUT) -> None:
-        self._channel = grpc.aio.insecure_channel(target, _CHANNEL_OPTIONS)
-        self._protocol = _Protocol(self._channel, target, timeout)
+        self._protocol = _Protocol(target, timeout)
+        # A channel belongs to one event loop, so it is opened by the first call in that loop.
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._channel: Any = None
+        self._stub: Any = None
 
     async def sample(
         self, logits: Scores, params: Params | None = None, **options: Unpack[SampleOptions]
@@ -205,13 +214,20 @@ class AsyncClient:
     async def close(self) -> None:
         """Releases the connection."""
         self._protocol.closed = True
-        await self._channel.close(None)
+        if self._loop is asyncio.get_running_loop():
+            await self._channel.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
+
+    def _connected(self) -> Any:
+        if self._loop is not (loop := asyncio.get_running_loop()):
+            self._channel = grpc.aio.insecure_channel(self._protocol.target, _CHANNEL_OPTIONS)
+            self._loop, self._stub = loop, _stub(self._channel)
+        return self._stub
 
     async def _run(self, operation: Operation, source: Any, params: Any, options: Any) -> Any:
         return await self._drive(self._protocol.call(operation, source, params, options))
@@ -224,4 +240,4 @@ class AsyncClient:
                     method, request, timeout = exchange.send(reply)
                 except StopIteration as finished:
                     return finished.value
-                reply = await method(request, timeout=timeout)
+                reply = await getattr(self._connected(), method)(request, timeout=timeout)
