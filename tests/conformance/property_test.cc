@@ -1,5 +1,7 @@
 // Random batches against the oracle. A failure names the seed that makes its batch, and
 // --gtest_random_seed=N draws other batches.
+#include <cmath>
+
 #include "kernels/cpu/backend.h"
 #include "tests/cases/packed.h"
 #include "tests/cases/random.h"
@@ -76,6 +78,26 @@ TEST_P(Conformance, SampleEveryKindOfLargeRowAndFilter) {
     const Ids tokens = Unchecked(batch).tokens.all;
     for (Parameters& row : batch.rows) row.kept_cap = 0;
     EXPECT_EQ(Checked(batch).tokens.all, tokens);
+  }
+}
+
+// One token over a wide floor of equal ones, whose rounding errors all point the same way. Each
+// threshold sits just outside its tolerance, on either side of where the floor is dropped.
+TEST_P(Conformance, ThresholdsHoldTheirTolerancesOnLargeRows) {
+  constexpr int64_t kColumns = 262'144;
+  cases::Random random(1);
+  for (int trial = 0; trial < 40; ++trial) {
+    const float temperature = random.Uniform(0.3F, 2);
+    std::vector<float> row(kColumns, random.Uniform(-1, 1));
+    row[7] = row[0] + temperature * random.Uniform(10, 15);
+    const double ratio = std::exp((double{row[0]} - row[7]) / temperature);
+    const double mass = 1 / (1 + (kColumns - 1) * ratio);
+    Batch batch = SampleOf(Matrix::Repeat(row, 4), {.temperature = temperature, .kept_cap = 0});
+    batch.rows[0].top_p = static_cast<float>(mass - 5.4e-7);
+    batch.rows[1].top_p = static_cast<float>(mass + 5.4e-7);
+    batch.rows[2].min_p = static_cast<float>(ratio * (1 + 1.01e-5));
+    batch.rows[3].min_p = static_cast<float>(ratio * (1 - 1.01e-5));
+    ASSERT_EQ(Unchecked(batch).kept_sizes.all, (Ids{1, kColumns, 1, kColumns})) << trial;
   }
 }
 

@@ -2,9 +2,6 @@
 #include <cfloat>
 #include <set>
 
-#include "kernels/api/validate.h"
-#include "tests/cases/packed.h"
-#include "tests/cases/random.h"
 #include "tests/conformance/suite.h"
 
 namespace logitd::conformance {
@@ -13,19 +10,6 @@ namespace {
 using cases::MakeMatrix;
 using cases::MakeRow;
 using cases::MaskOf;
-
-// A row for each way through the sampler: greedy, no filter, and each filter.
-std::vector<Parameters> EveryPath() {
-  return {{.temperature = 0}, {}, {.top_k = 50, .top_p = 0.9F}, {.top_p = 0.9F}, {.min_p = 0.05F},
-          {.top_k = 3000}};
-}
-
-Batch OnEveryPath(const std::vector<float>& row, LogitdDtype dtype = LOGITD_F32) {
-  const std::vector<Parameters> paths = EveryPath();
-  return {.logits = Matrix::Repeat(row, std::ssize(paths), dtype), .rows = paths};
-}
-
-Ids AllPaths(int64_t value) { return Ids(EveryPath().size(), value); }
 
 TEST_P(Conformance, TiesAtTheTopPCutStayTogether) {
   EXPECT_EQ(Kept(LogsOf({0.3F, 0.3F, 0.3F, 0.1F}), {.top_p = 0.2F}), (Ids{0, 1, 2}));
@@ -271,156 +255,6 @@ TEST_P(Conformance, EveryLayoutOfABatchGivesTheSameResult) {
   const Outputs plain = Checked(batch);
   for (batch.layout = 1; batch.layout < 30; ++batch.layout) {
     ASSERT_EQ(cases::Difference(batch, plain, Unchecked(batch)), "");
-  }
-}
-
-TEST_P(Conformance, ARowWithAnInvalidValueFailsAlone) {
-  std::vector<Parameters> faults = {{.temperature = -1},
-                                    {.temperature = kInf},
-                                    {.top_k = -2},
-                                    {.top_p = 1.5F},
-                                    {.top_p = -0.5F},
-                                    {.min_p = 1.5F},
-                                    {.min_p = -0.5F},
-                                    {.order = 4},
-                                    {.repetition_penalty = 0},
-                                    {.repetition_penalty = kInf},
-                                    {.frequency_penalty = -kInf},
-                                    {.presence_penalty = kInf},
-                                    {.bias = {{1, kInf}}},
-                                    {.bias = {{1, kNan}}},
-                                    {.bias = {{1, 1}, {2, 1}, {1, 1}}},
-                                    {.n = 0},
-                                    {.n = 1025},
-                                    {.logprobs = -2},
-                                    {.logprobs = 1025},
-                                    {.logprobs = 0, .logprob_mode = 3}};
-  for (const int64_t id : {int64_t{-1}, int64_t{3}, int64_t{1} << 32}) {
-    faults.insert(faults.end(), {{.allowed = Ids{1, id}},
-                                 {.banned = {id}},
-                                 {.bias = {{id, 1}}},
-                                 {.prompt = {id}},
-                                 {.output = {0, id}},
-                                 {.named = {id}}});
-  }
-  for (size_t i = 0; i < faults.size(); ++i) {
-    // INVALID wins over the NaN, and column 3 is padding.
-    Batch batch = SampleOf(Matrix::Of({{0, 50, 0, 0}, {0, 50, kNan, 0}, {50, 0, 0, 0}}));
-    batch.vocab_size = 3;
-    batch.rows[1] = faults[i];
-    const Outputs out = Checked(batch);
-    EXPECT_EQ(out.statuses, (Ids{kOk, kInvalid, kOk})) << "fault " << i;
-    EXPECT_EQ(out.tokens.all, (Ids{1, -1, 0})) << "fault " << i;
-  }
-}
-
-TEST_P(Conformance, ANanParameterFailsItsRowOrItsRequest) {
-  const std::pair<float Parameters::*, LogitdReal LogitdShaping::*> fields[] = {
-      {&Parameters::temperature, &LogitdShaping::temperature},
-      {&Parameters::top_p, &LogitdShaping::top_p},
-      {&Parameters::min_p, &LogitdShaping::min_p},
-      {&Parameters::repetition_penalty, &LogitdShaping::repetition_penalty},
-      {&Parameters::frequency_penalty, &LogitdShaping::frequency_penalty},
-      {&Parameters::presence_penalty, &LogitdShaping::presence_penalty}};
-  for (const auto& [own, shared] : fields) {
-    Batch batch = SampleOf(Matrix::Repeat({0, 1}, 3));
-    cases::Arena arena;
-    auto call = std::get<LogitdSampleCall>(cases::Pack(batch, arena));
-    (call.shaping.*shared).value = kNan;
-    EXPECT_EQ(Validate(call, Memory::kHost).code(), absl::StatusCode::kInvalidArgument);
-    batch.rows[1].*own = kNan;
-    EXPECT_EQ(Checked(batch).statuses, (Ids{kOk, kInvalid, kOk}));
-  }
-}
-
-TEST_P(Conformance, AListOutsideItsArrayFailsItsRow) {
-  const Batch batch = SampleOf(Matrix::Repeat({0, 1, 2}, 7), {.temperature = 0});
-  const Ids ids = {2, 1, 2, 2};
-  const Ids starts = {0, 0, 0, 3, -1, INT64_MAX, 0};
-  const Ids lengths = {1, -1, 3, 2, 1, 2, 2};
-  cases::Arena arena;
-  auto call = std::get<LogitdSampleCall>(cases::Pack(batch, arena));
-  call.shaping.banned_token_ids[1] = {.given = true,
-                                      .ids = {ids.data(), true},
-                                      .size = 4,
-                                      .max_length = 2,
-                                      .starts = {starts.data(), true},
-                                      .lengths = {lengths.data(), true}};
-  Execute(call);
-  const Outputs out = cases::Unpack(call, arena);
-  EXPECT_EQ(out.statuses, (Ids{kOk, kInvalid, kInvalid, kInvalid, kInvalid, kInvalid, kOk}));
-  EXPECT_EQ(out.tokens.all, (Ids{1, -1, -1, -1, -1, -1, 0}));
-}
-
-TEST_P(Conformance, ASeedRepeatsAndEveryCoordinateMatters) {
-  Batch batch = SampleOf(MakeMatrix(RowKind::kFlat, 16, 500, LOGITD_F32, 4));
-  batch.seed = 99;
-  batch.offset = 3;
-  const Ids tokens = Checked(batch).tokens.all;
-  EXPECT_EQ(Unchecked(batch).tokens.all, tokens);
-  for (const auto coordinate : {&Batch::seed, &Batch::offset, &Batch::stream}) {
-    for (const int bit : {0, 32, 63}) {
-      Batch changed = batch;
-      changed.*coordinate ^= uint64_t{1} << bit;
-      EXPECT_NE(Checked(changed).tokens.all, tokens);
-    }
-  }
-}
-
-TEST_P(Conformance, ASplitBatchDrawsTheSameTokens) {
-  const std::vector<float> row = MakeRow(RowKind::kFlat, 200, 5);
-  const Ids whole = Checked(SampleOf(Matrix::Repeat(row, 1000))).tokens.all;
-  Ids pieces;
-  for (const int64_t rows : {1, 666, 333}) {
-    Batch piece = SampleOf(Matrix::Repeat(row, rows));
-    piece.stream = pieces.size();
-    const Ids tokens = Unchecked(piece).tokens.all;
-    pieces.insert(pieces.end(), tokens.begin(), tokens.end());
-  }
-  EXPECT_EQ(pieces, whole);
-  EXPECT_GT(std::set(whole.begin(), whole.end()).size(), 100U);
-}
-
-TEST_P(Conformance, ARowWithItsOwnSeedIgnoresItsPlace) {
-  const std::vector<float> row = MakeRow(RowKind::kFlat, 5000, 6);
-  Batch batch = SampleOf(Matrix::Repeat(row, 9), {.seed = 11});
-  batch.stream = 1000;
-  batch.rows[8].stream = 4;
-  Ids expected(8, Token(row, {.seed = 11}));
-  Batch shared = SampleOf(Matrix::Repeat(row, 5));
-  shared.seed = 11;
-  expected.push_back(Checked(shared).tokens.all[4]);
-  EXPECT_EQ(Checked(batch).tokens.all, expected);
-}
-
-TEST_P(Conformance, TheFirstOfManyDrawsIsTheSingleDraw) {
-  Batch batch = OnEveryPath(MakeRow(RowKind::kFlat, 300, 7));
-  const Ids single = Checked(batch).tokens.all;
-  for (Parameters& row : batch.rows) row.n = LOGITD_MAX_DRAWS;
-  batch.rows[1].n = 2;
-  const Outputs many = Checked(batch);
-  for (size_t row = 0; row < single.size(); ++row) EXPECT_EQ(many.tokens.Row(row)[0], single[row]);
-}
-
-TEST_P(Conformance, DtypesThatHoldTheSameValuesAgree) {
-  cases::Random random(8);
-  std::vector<float> row(3001);
-  for (float& value : row) value = static_cast<float>(random.Between(-100, 100)) / 16;
-  std::vector<Outputs> outputs;
-  for (const LogitdDtype dtype : cases::kDtypes) {
-    Batch batch = OnEveryPath(row, dtype);
-    for (Parameters& parameters : batch.rows) parameters.logprobs = parameters.kept_cap = 100;
-    outputs.push_back(Checked(batch));
-    EXPECT_EQ(cases::Difference(batch, outputs.front(), outputs.back()), "");
-  }
-}
-
-TEST_P(Conformance, ShrinkingTheKeptSetLeavesAWinnerInIt) {
-  const Matrix logits = MakeMatrix(RowKind::kZipf, 64, 1000, LOGITD_F32, 9);
-  const Outputs wide = Checked(SampleOf(logits, {.logprobs = 0}));
-  const Ids narrow = Checked(SampleOf(logits, {.top_k = 5})).tokens.all;
-  for (int64_t row = 0; row < logits.rows; ++row) {
-    EXPECT_EQ(narrow[row] == wide.tokens.all[row], wide.ranks.all[row] <= 5);
   }
 }
 

@@ -78,4 +78,17 @@ inline Batch SampleOf(const Matrix& logits, const Parameters& parameters = {}) {
   return cases::BatchOf(Operation::kSample, logits, parameters);
 }
 
+// A row for each way through the sampler: greedy, no filter, and each filter.
+inline std::vector<Parameters> EveryPath() {
+  return {{.temperature = 0}, {}, {.top_k = 50, .top_p = 0.9F}, {.top_p = 0.9F}, {.min_p = 0.05F},
+          {.top_k = 3000}};
+}
+
+inline Batch OnEveryPath(const std::vector<float>& row, LogitdDtype dtype = LOGITD_F32) {
+  const std::vector<Parameters> paths = EveryPath();
+  return {.logits = Matrix::Repeat(row, std::ssize(paths), dtype), .rows = paths};
+}
+
+inline Ids AllPaths(int64_t value) { return Ids(EveryPath().size(), value); }
+
 }  // namespace logitd::conformance

@@ -1,11 +1,11 @@
 #include "tests/reference/check.h"
 
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
 
 #include "kernels/rules/noise.h"
-#include "tests/reference/distribution.h"
+#include "tests/reference/details.h"
+#include "tests/reference/tolerance.h"
 #include "tests/reference/verdict.h"
 
 namespace logitd::reference {
@@ -13,60 +13,22 @@ namespace {
 
 using cases::Batch;
 using cases::Ids;
-using cases::kInf;
 using cases::Outputs;
 using cases::Parameters;
 
-constexpr double kLogprobTolerance = 1e-5;
-
-// Whether an f32 result lies, within the tolerance, between two f64 bounds.
-bool Near(float found, double low, double high) {
-  if (high == -kInf) return found == -kInf;
-  if (high < -FLT_MAX) return found <= -FLT_MAX;
-  const auto slack = [](double x) { return kLogprobTolerance * std::max(1.0, std::fabs(x)); };
-  return found <= high + slack(high) && (low < -FLT_MAX || found >= low - slack(low));
-}
-
-int64_t CountFrom(const std::vector<float>& scores, float cut) {
-  return std::ranges::count_if(scores, [&](float score) { return score >= cut; });
-}
-
-// Bounds on the logprobs of a distribution whose cut is known only to lie in a range.
-class LogprobBounds {
- public:
-  LogprobBounds(const std::vector<float>& scores, double temperature, float strict, float loose)
-      : strict_cut_(strict),
-        strict_(scores, temperature, strict),
-        loose_(strict == loose ? strict_ : Softmax(scores, temperature, loose)) {}
-
-  [[nodiscard]] double Low(float score) const {
-    return score >= strict_cut_ ? loose_.Logprob(score) : -kInf;
-  }
-  [[nodiscard]] double High(float score) const {
-    return score >= strict_cut_ ? strict_.Logprob(score) : loose_.LogWeight(score) + Top();
-  }
-  [[nodiscard]] bool Admits(float logprob, float score) const {
-    return logprob == -kInf ? Low(score) < -FLT_MAX
-                            : Near(logprob, loose_.Logprob(score), High(score));
-  }
-  [[nodiscard]] bool AdmitsEntropy(float entropy) const {
-    return Near(entropy, strict_.entropy(), loose_.entropy());
-  }
-
- private:
-  // The highest score's logprob under the strict cut.
-  [[nodiscard]] double Top() const { return -strict_.log_total(); }
-
-  float strict_cut_;
-  Softmax strict_;
-  Softmax loose_;
-};
+// How far a probability in Verify may be off, on top of the tolerance of its logarithm.
+constexpr double kProbabilityTolerance = 1e-12;
 
 // Checks one row, or one chain.
 class Checker {
  public:
   Checker(const Batch& batch, const Outputs& outputs, int64_t row, Verdict& verdict)
-      : batch_(batch), out_(outputs), row_(row), own_(batch.rows[row]), verdict_(verdict) {}
+      : batch_(batch),
+        out_(outputs),
+        row_(row),
+        own_(batch.rows[row]),
+        verdict_(verdict),
+        details_(batch, outputs, row, verdict) {}
 
   void Sample() {
     Distribution d = Distribute(batch_, row_, own_);
@@ -74,14 +36,14 @@ class Checker {
     Ids tokens = out_.tokens.Row(row_);
     if (d.status != LOGITD_ROW_OK) {
       verdict_.Equal("tokens", tokens, Ids(tokens.size(), batch_.failed_token));
-      return NoDetails(row_);
+      return details_.None(row_);
     }
     if (!Emitted(tokens, own_.n)) return;
-    KeptSet(row_, d, tokens[0]);
+    details_.KeptSet(row_, d, tokens[0]);
     for (int32_t draw = 0; draw < own_.n; ++draw) {
       Draw(d, NoiseAt(0).For(rules::Purpose::kSample, draw), tokens[draw]);
     }
-    Logprobs(row_, row_, d, tokens);
+    details_.Logprobs(row_, row_, d, tokens);
   }
 
   void Filter() {
@@ -119,7 +81,7 @@ class Checker {
     if (out_.statuses[row_] != LOGITD_ROW_OK) {
       verdict_.Require(accepted == 0, "a failed chain accepted ", accepted);
       Emitted(tokens, 0);
-      for (int64_t j = 0; j < positions; ++j) NoDetails(row_ * positions + j);
+      for (int64_t j = 0; j < positions; ++j) details_.None(row_ * positions + j);
       return FailedChain(first_row);
     }
     if (!verdict_.Require(accepted >= 0 && accepted <= drafts, "accepted is ", accepted) ||
@@ -129,7 +91,7 @@ class Checker {
     for (int64_t j = 0; j <= accepted; ++j) {
       Distribution d = AtPosition(first_row, j);
       if (!verdict_.Status(LOGITD_ROW_OK, d.status)) return;
-      KeptSet(row_ * positions + j, d, tokens[j]);
+      details_.KeptSet(row_ * positions + j, d, tokens[j]);
       if (j < drafts) {
         // With probabilities, rounding may leave only p to draw from, and so the draft itself.
         verdict_.Require((tokens[j] == own_.drafts[j]) == (j < accepted) ||
@@ -144,9 +106,9 @@ class Checker {
       } else {
         Rejection(d, first_row, j, tokens[j]);
       }
-      Logprobs(row_ * positions + j, first_row + j, d, {tokens[j]});
+      details_.Logprobs(row_ * positions + j, first_row + j, d, {tokens[j]});
     }
-    for (int64_t j = accepted + 1; j < positions; ++j) NoDetails(row_ * positions + j);
+    for (int64_t j = accepted + 1; j < positions; ++j) details_.None(row_ * positions + j);
   }
 
  private:
@@ -195,125 +157,6 @@ class Checker {
                      rival, " (score ", d.scores[rival], ") with the cut at ", d.strict_cut);
   }
 
-  // Also pins the cut down, where the kept set's size shows it.
-  void KeptSet(int64_t slot, Distribution& d, int64_t token) {
-    if (own_.kept_cap < 0) return NoKeptSet(slot);
-    const int64_t size = out_.kept_sizes.all[slot];
-    const int64_t fewest = d.greedy ? 1 : CountFrom(d.scores, d.strict_cut);
-    const int64_t most = d.greedy ? 1 : CountFrom(d.scores, d.loose_cut);
-    if (!verdict_.Require(size >= fewest && size <= most, "the kept size is ", size, ", not ",
-                          fewest, " to ", most)) {
-      return;
-    }
-    Ids kept = {token};
-    if (!d.greedy) {
-      std::vector<float> scores = d.scores;
-      std::ranges::nth_element(scores, scores.end() - size);
-      d.strict_cut = d.loose_cut = *(scores.end() - size);
-      kept.clear();
-      for (int64_t id = 0; id < std::ssize(scores); ++id) {
-        if (d.scores[id] >= d.strict_cut) kept.push_back(id);
-      }
-      verdict_.Require(std::ssize(kept) == size, "the kept size ", size, " splits a tie");
-    }
-    if (size > own_.kept_cap) kept.clear();
-    kept.resize(out_.kept_ids.width, -1);
-    verdict_.Equal("kept_ids", out_.kept_ids.Row(slot), kept);
-  }
-
-  template <typename T>
-  void Padded(const char* name, const cases::Table<T>& table, int64_t slot, int64_t from, T pad) {
-    for (int64_t i = from; i < table.width; ++i) {
-      const T found = table.all[slot * table.width + i];
-      verdict_.Require(found == pad, name, "[", i, "] of slot ", slot, " is ", found, ", not ",
-                       pad);
-    }
-  }
-
-  void NoKeptSet(int64_t slot) {
-    Padded<int64_t>("kept_sizes", out_.kept_sizes, slot, 0, 0);
-    Padded<int64_t>("kept_ids", out_.kept_ids, slot, 0, -1);
-  }
-
-  void LogprobPadding(int64_t slot, int64_t tokens, int64_t top, int64_t named, int64_t entropies) {
-    Padded("token_logprobs", out_.token_logprobs, slot, tokens, -kInf);
-    Padded<int64_t>("ranks", out_.ranks, slot, tokens, 0);
-    Padded<int64_t>("top_ids", out_.top_ids, slot, top, -1);
-    Padded("top_logprobs", out_.top_logprobs, slot, top, -kInf);
-    Padded("named_logprobs", out_.named_logprobs, slot, named, -kInf);
-    Padded("entropies", out_.entropies, slot, entropies, 0.0F);
-  }
-
-  void NoDetails(int64_t slot) {
-    NoKeptSet(slot);
-    LogprobPadding(slot, 0, 0, 0, 0);
-  }
-
-  // The distribution that the row's logprobs describe.
-  [[nodiscard]] Distribution Reported(int64_t logits_row, Distribution d) const {
-    if (own_.logprob_mode == LOGITD_LOGPROBS_RAW) {
-      d.temperature = 1;
-      for (int64_t id = 0; id < std::ssize(d.scores); ++id) {
-        const float logit = batch_.logits.At(logits_row, id);
-        d.scores[id] = std::isnan(logit) ? -kInf : logit;
-      }
-    }
-    if (d.greedy || own_.logprob_mode != LOGITD_LOGPROBS_PROCESSED) {
-      d.strict_cut = d.loose_cut = -FLT_MAX;
-    }
-    return d;
-  }
-
-  void Logprobs(int64_t slot, int64_t logits_row, const Distribution& drawn, Ids tokens) {
-    if (own_.logprobs < 0 && own_.named.empty() && own_.entropy == 0) {
-      return LogprobPadding(slot, 0, 0, 0, 0);
-    }
-    const Distribution d = Reported(logits_row, drawn);
-    const LogprobBounds bounds(d.scores, d.temperature, d.strict_cut, d.loose_cut);
-    const auto check = [&](const char* name, const cases::Table<float>& table, const Ids& ids) {
-      for (size_t i = 0; i < ids.size(); ++i) {
-        const float found = table.all[slot * table.width + i];
-        const float score = d.scores[ids[i]];
-        verdict_.Require(bounds.Admits(found, score), name, "[", i, "] of token ", ids[i], " is ",
-                         found, ", not ", bounds.High(score));
-      }
-    };
-    if (own_.logprobs < 0) tokens.clear();
-    check("token_logprobs", out_.token_logprobs, tokens);
-    for (size_t i = 0; i < tokens.size(); ++i) {
-      const float score = d.scores[tokens[i]];
-      const int64_t rank = 1 + std::ranges::count_if(d.scores, [&](float x) { return x > score; });
-      const int64_t found = out_.ranks.all[slot * out_.ranks.width + i];
-      verdict_.Require(found == rank, "ranks[", i, "] is ", found, ", not ", rank);
-    }
-    const Ids top = TopIds(slot, d);
-    check("top_logprobs", out_.top_logprobs, top);
-    check("named_logprobs", out_.named_logprobs, own_.named);
-    if (own_.entropy != 0) {
-      const float found = out_.entropies.all[slot];
-      verdict_.Require(bounds.AdmitsEntropy(found), "the entropy is ", found, ", not ",
-                       Softmax(d.scores, d.temperature, d.strict_cut).entropy());
-    }
-    LogprobPadding(slot, std::ssize(tokens), std::ssize(top), std::ssize(own_.named), own_.entropy);
-  }
-
-  Ids TopIds(int64_t slot, const Distribution& d) {
-    if (own_.logprobs <= 0) return {};
-    Ids top;
-    for (int64_t id = 0; id < std::ssize(d.scores); ++id) {
-      if (d.scores[id] >= d.loose_cut) top.push_back(id);
-    }
-    const int64_t count = std::min(own_.logprobs, std::ssize(top));
-    std::ranges::partial_sort(top, top.begin() + count, {},
-                              [&](int64_t id) { return std::pair(-d.scores[id], id); });
-    top.resize(count);
-    Ids found = out_.top_ids.Row(slot);
-    while (d.scores[top.back()] < d.strict_cut && found[top.size() - 1] == -1) top.pop_back();
-    found.resize(top.size());
-    verdict_.Equal("top_ids", found, top);
-    return top;
-  }
-
   [[nodiscard]] Distribution AtPosition(int64_t first_row, int64_t position) const {
     Parameters parameters = own_;
     parameters.output.insert(parameters.output.end(), own_.drafts.begin(),
@@ -336,8 +179,10 @@ class Checker {
     for (size_t id = 0; id < p.size(); ++id) {
       const double low = bounds.Low(d.scores[id]);
       const double high = bounds.High(d.scores[id]);
-      p[id] = {std::exp(low * (1 + kLogprobTolerance) - kLogprobTolerance),
-               std::exp(high * (1 - kLogprobTolerance) + kLogprobTolerance)};
+      if (high == -kInf) continue;
+      p[id] = {
+          std::exp(low * (1 + kLogprobTolerance) - kLogprobTolerance) - kProbabilityTolerance,
+          std::exp(high * (1 - kLogprobTolerance) + kLogprobTolerance) + kProbabilityTolerance};
     }
     return p;
   }
@@ -346,21 +191,24 @@ class Checker {
     return batch_.draft_probs->At(first_row - row_ + position, id);
   }
 
+  // u * q, which a draft's p must pass.
+  [[nodiscard]] double Bar(int64_t first_row, int64_t j) const {
+    const double u = rules::Uniform(NoiseAt(j).For(rules::Purpose::kAccept).TokenBits(0));
+    return u * DraftProbability(first_row, j, own_.drafts[j]);
+  }
+
   [[nodiscard]] bool MayAccept(const Distribution& d, int64_t first_row, int64_t j) const {
     const int64_t draft = own_.drafts[j];
     if (!batch_.draft_probs) return Rival(d, NoiseAt(j), draft) < 0;
-    // u is at least 2^-53.
-    return 0x1p-53 * DraftProbability(first_row, j, draft) < Probabilities(d)[draft].high ||
-           (DraftProbability(first_row, j, draft) == 0 && !d.greedy &&
-            d.scores[draft] >= d.loose_cut);
+    return Bar(first_row, j) < Probabilities(d)[draft].high;
   }
 
   void Rejection(const Distribution& d, int64_t first_row, int64_t j, int64_t token) {
     const std::vector<Range> p = Probabilities(d);
     const auto q = [&](int64_t id) { return DraftProbability(first_row, j, id); };
     const int64_t draft = own_.drafts[j];
-    verdict_.Require(p[draft].low <= q(draft) || p[draft].low < FLT_MIN, "draft ", j,
-                     " is rejected though p ", p[draft].low, " exceeds q ", q(draft));
+    verdict_.Require(p[draft].low <= Bar(first_row, j), "draft ", j, " is rejected though p is ",
+                     p[draft].low, " and u * q ", Bar(first_row, j));
     const rules::Noise noise = NoiseAt(j).For(rules::Purpose::kResidual);
     const auto key = [&](int64_t id, double probability) {
       if (probability <= q(id)) return -static_cast<double>(kInf);
@@ -390,6 +238,7 @@ class Checker {
   int64_t row_;
   const Parameters& own_;
   Verdict& verdict_;
+  Details details_;
 };
 
 }  // namespace
