@@ -80,7 +80,9 @@ class Cpu {
 
   State& Started() {
     AbandonIfForked();
-    if (state_ == nullptr) state_ = std::make_unique<State>(getpid(), cpu::NewBackend(threads_));
+    if (state_ == nullptr) {
+      state_ = std::make_unique<State>(State{getpid(), cpu::NewBackend(threads_)});
+    }
     return *state_;
   }
 
