@@ -217,7 +217,8 @@ class Validator {
   }
 
   void CheckList(const char* field, const LogitdLists& lists, ListKind kind, int32_t vocabulary) {
-    if (const Fault fault = ListFault(field, lists, kind, vocabulary)) Fail(fault.Describe());
+    if (const Fault fault = ListFault(field, lists, kind, vocabulary))
+      Fail(fault.Describe().c_str());
   }
 
   void CheckValues(const LogitdShaping& shaping, int32_t vocabulary) {

@@ -63,7 +63,8 @@ void Reporter::Report(const Position& at, Distribution& distribution,
   ReportLogprobs(at, wishes, distribution, tokens, slot);
 }
 
-const Row& Reporter::RawRow(const Position& at, const Row& shaped) {
+const Row& Reporter::RawRow(const Position& at, const Distribution& distribution) {
+  const Row& shaped = distribution.row();
   const int32_t vocabulary = rules::Vocabulary(at.logits, at.shaping);
   if (shaped.IsUntouched(vocabulary)) return shaped;
   raw_.Open({.data = shaped.scores().data, .dtype = at.logits.dtype, .length = vocabulary});
@@ -84,7 +85,7 @@ void Reporter::ReportLogprobs(const Position& at, const rules::Wishes& wishes,
 
   const rules::Filters& filters = distribution.filters();
   const Row& row =
-      wishes.mode == LOGITD_LOGPROBS_RAW ? RawRow(at, distribution.row()) : distribution.row();
+      wishes.mode == LOGITD_LOGPROBS_RAW ? RawRow(at, distribution) : distribution.row();
   const rules::Scale scale(row.highest(), rules::LogprobTemperature(filters, wishes.mode));
   const float cut = wishes.mode == LOGITD_LOGPROBS_PROCESSED ? distribution.Cut() : rules::kLowest;
   const float floor = rules::LogprobFloor(filters, wishes.mode, cut);

@@ -31,7 +31,7 @@ class Reporter {
  private:
   void ReportLogprobs(const Position& at, const rules::Wishes& wishes, Distribution& distribution,
                       std::span<const int32_t> tokens, const Slot& slot);
-  const Row& RawRow(const Position& at, const Row& shaped);
+  const Row& RawRow(const Position& at, const Distribution& distribution);
 
   Row raw_;
 };
