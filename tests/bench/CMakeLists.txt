@@ -1,3 +1,4 @@
+add_subdirectory(inputs)
 add_subdirectory(cpu)
 if(LOGITD_HAS_CUDA)
   add_subdirectory(gpu)

@@ -2,10 +2,9 @@
 // --gtest_random_seed=N draws other batches.
 #include <cmath>
 
-#include "kernels/cpu/backend.h"
-#include "tests/cases/packed.h"
 #include "tests/cases/random.h"
 #include "tests/cases/random_batch.h"
+#include "tests/cases/run.h"
 #include "tests/conformance/suite.h"
 
 namespace logitd::conformance {
@@ -13,10 +12,7 @@ namespace logitd::conformance {
 void Conformance::CheckedEverywhere(const Batch& batch) {
   const Outputs outputs = Checked(batch);
   SelectCpuTarget("");
-  cases::Arena arena;
-  const Call call = cases::Pack(batch, arena);
-  EXPECT_EQ((*cpu::NewBackend(1)->NewLane())->Run(call), absl::OkStatus());
-  EXPECT_EQ(cases::Difference(batch, outputs, cases::Unpack(call, arena)), "")
+  EXPECT_EQ(cases::Difference(batch, outputs, cases::RunOnCpu(batch)), "")
       << "between this back end and the CPU's best target";
   SelectCpuTarget(GetParam());
 }

@@ -4,7 +4,7 @@ endif()
 
 logitd_layer(logitd_device_cases . device.cc)
 target_link_libraries(logitd_device_cases
-  PUBLIC logitd_cases logitd_cpu logitd_cuda logitd_cuda_kernels Threads::Threads)
+  PUBLIC logitd_cases logitd_cuda logitd_cuda_kernels)
 
 add_executable(cuda_test agreement_test.cc launch_test.cc)
 target_link_libraries(cuda_test PRIVATE logitd_device_cases GTest::gtest_main)

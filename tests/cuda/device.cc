@@ -1,13 +1,10 @@
 #include "tests/cuda/device.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
 #include <iostream>
-#include <thread>
 
 #include "kernels/api/validate.h"
-#include "kernels/cpu/backend.h"
 #include "kernels/cuda/launch.h"
 
 namespace logitd::cases {
@@ -15,12 +12,6 @@ namespace {
 
 constexpr size_t kChunkBytes = size_t{32} << 20;
 constexpr size_t kAlignment = 256;
-
-void Require(const absl::Status& status) {
-  if (status.ok()) return;
-  std::cerr << status << '\n';
-  std::abort();
-}
 
 }  // namespace
 
@@ -119,25 +110,6 @@ Outputs RunOnGpu(const Batch& batch, DeviceArena& arena) {
   const DeviceCall placed(batch, arena);
   placed.Launch(arena.stream());
   return Unpack(placed.call, arena);
-}
-
-Outputs RunOnCpu(const Batch& batch, int threads) {
-  Arena arena;
-  const Call call = Pack(batch, arena);
-  Require(Validate(call, Memory::kHost));
-  Require((*cpu::NewBackend(threads)->NewLane())->Run(call));
-  return Unpack(call, arena);
-}
-
-void ParallelFor(int64_t count, const std::function<void(int64_t)>& job) {
-  std::atomic<int64_t> next = 0;
-  const int64_t cores = std::clamp(std::thread::hardware_concurrency(), 1U, 16U);
-  std::vector<std::jthread> threads(std::min(count, cores));
-  for (std::jthread& thread : threads) {
-    thread = std::jthread([&] {
-      for (int64_t i = next++; i < count; i = next++) job(i);
-    });
-  }
 }
 
 }  // namespace logitd::cases

@@ -12,6 +12,7 @@
 #include "kernels/api/backend.h"
 #include "tests/cases/batch.h"
 #include "tests/cases/packed.h"
+#include "tests/cases/run.h"
 
 namespace logitd::cases {
 
@@ -83,9 +84,5 @@ class Graph {
 };
 
 Outputs RunOnGpu(const Batch& batch, DeviceArena& arena);
-Outputs RunOnCpu(const Batch& batch, int threads = 1);
-
-// Calls `job` with 0 to count - 1, on every core.
-void ParallelFor(int64_t count, const std::function<void(int64_t)>& job);
 
 }  // namespace logitd::cases

@@ -5,9 +5,8 @@
 
 #include <cmath>
 
-#include "kernels/cpu/backend.h"
-#include "tests/cases/packed.h"
 #include "tests/cases/rows.h"
+#include "tests/cases/run.h"
 
 namespace logitd::reference {
 namespace {
@@ -19,22 +18,15 @@ using cases::Operation;
 using cases::Outputs;
 using cases::Parameters;
 
-Outputs Results(const Batch& batch) {
-  cases::Arena arena;
-  const Call call = cases::Pack(batch, arena);
-  EXPECT_EQ((*cpu::NewBackend(1)->NewLane())->Run(call), absl::OkStatus());
-  return cases::Unpack(call, arena);
-}
-
 int64_t Spoiled(int64_t value) { return value + 1; }
 float Spoiled(float value) {
   return std::isfinite(value) ? value + 3e-5F * std::fmax(1.0F, std::fabs(value)) : -50;
 }
 
 void ExpectEveryElementToMatter(const Batch& batch) {
-  const Outputs right = Results(batch);
+  const Outputs right = cases::RunOnCpu(batch);
   ASSERT_EQ(Violation(batch, right), "");
-  Outputs out = Results(batch);
+  Outputs out = cases::RunOnCpu(batch);
   const auto spoil_each = [&](const char* name, auto&& values) {
     for (auto& value : values) {
       const auto original = std::exchange(value, Spoiled(value));

@@ -96,10 +96,10 @@ double JointGTest(const std::function<std::array<double, 2>(Coordinates)>& pair)
     }
     ++counts.at(cell);
   }
-  std::vector<double> weights;
+  std::vector<double> weights(counts.size());
   for (size_t i = 0; i < kBins * kBins; ++i) {
-    weights.push_back((kEdges[i / kBins + 1] - kEdges[i / kBins]) *
-                      (kEdges[i % kBins + 1] - kEdges[i % kBins]));
+    weights[i] =
+        (kEdges[i / kBins + 1] - kEdges[i / kBins]) * (kEdges[i % kBins + 1] - kEdges[i % kBins]);
   }
   return cases::GTest(counts, weights);
 }

@@ -1,4 +1,4 @@
 logitd_layer(logitd_gpu_bench_headers .)
-add_executable(logitd_gpu_bench main.cc floor.cu modes.cc pool.cc report.cc timer.cc)
+add_executable(logitd_gpu_bench main.cc floor.cu report.cc timer.cc)
 target_link_libraries(logitd_gpu_bench PRIVATE
-  logitd_gpu_bench_headers logitd_device_cases absl::flags absl::flags_parse)
+  logitd_gpu_bench_headers logitd_bench_inputs logitd_device_cases absl::flags absl::flags_parse)

@@ -13,9 +13,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "kernels/cuda/backend.h"
-#include "tests/bench/gpu/modes.h"
 #include "tests/bench/gpu/report.h"
 #include "tests/bench/gpu/timer.h"
+#include "tests/bench/inputs/modes.h"
 #include "tests/cases/random.h"
 #include "tests/cases/rows.h"
 
@@ -105,7 +105,7 @@ absl::StatusOr<Plan> PlanFromFlags() {
       return Unknown("kind of row", kind);
     }
   }
-  if (const absl::Status status = AddSizes(plan); !status.ok()) return status;
+  if (absl::Status status = AddSizes(plan); !status.ok()) return status;
   return plan;
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/bench/gpu/pool.h"
+#include "tests/bench/inputs/pool.h"
 #include "tests/cases/batch.h"
 
 namespace logitd::bench {

@@ -1,4 +1,4 @@
-#include "tests/bench/gpu/modes.h"
+#include "tests/bench/inputs/modes.h"
 
 #include "tests/cases/random.h"
 #include "tests/cases/rows.h"

@@ -1,4 +1,4 @@
-// The rows of a benchmark: a few dozen made on the host, and repeated on the device.
+// The rows of a benchmark: a few dozen distinct ones, which larger batches repeat.
 #pragma once
 
 #include <cstdint>

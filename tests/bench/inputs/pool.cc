@@ -1,13 +1,13 @@
-#include "tests/bench/gpu/pool.h"
+#include "tests/bench/inputs/pool.h"
 
 #include <algorithm>
-#include <cinttypes>
 #include <cmath>
-#include <cstdio>
 #include <fstream>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "tests/cases/rows.h"
-#include "tests/cuda/device.h"
+#include "tests/cases/run.h"
 
 namespace logitd::bench {
 
@@ -55,17 +55,16 @@ absl::StatusOr<Matrix> ReadRealLogits(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string header;
   std::getline(file.ignore(kPreambleBytes), header);
-  char size = 0;
+  const std::vector<std::string> words =
+      absl::StrSplit(header, absl::ByAnyChar("{}():,' "), absl::SkipEmpty());
   int64_t rows = 0;
   int64_t columns = 0;
-  const int fields =
-      std::sscanf(header.c_str(),
-                  "{'descr': '<f%c', 'fortran_order': False, 'shape': (%" SCNd64 ", %" SCNd64 ")",
-                  &size, &rows, &columns);
-  if (fields == 3 && (size == '2' || size == '4') && rows > 0 && rows <= LOGITD_MAX_ROWS &&
+  // descr <f2 fortran_order False shape ROWS COLUMNS
+  if (words.size() == 7 && (words[1] == "<f2" || words[1] == "<f4") && words[3] == "False" &&
+      absl::SimpleAtoi(words[5], &rows) && absl::SimpleAtoi(words[6], &columns) && rows > 0 &&
       columns > 0 && columns <= LOGITD_MAX_COLUMNS) {
-    Matrix matrix =
-        Matrix::Blank(std::min(rows, kPoolRows), columns, size == '2' ? LOGITD_F16 : LOGITD_F32);
+    Matrix matrix = Matrix::Blank(std::min(rows, kPoolRows), columns,
+                                  words[1] == "<f2" ? LOGITD_F16 : LOGITD_F32);
     if (file.read(reinterpret_cast<char*>(matrix.data), static_cast<int64_t>(matrix.Bytes()))) {
       return matrix;
     }
