@@ -137,9 +137,11 @@ void Editor::ChangeScores(const Position& at, Row& row) {
     const uint64_t biased = has_biases ? biased_.Group(group) : 0;
     const uint64_t counted = has_history ? counted_.Group(group) : 0;
     const uint64_t seen = has_history ? seen_.Group(group) | counted : 0;
-    if ((biased | seen) == 0) continue;
+    uint64_t bits = biased | seen;
+    if (group < row.scores().length / kGroupSize) bits &= MaskBitsOf(row.scores(), group);
+    if (bits == 0) continue;
     float* scores = row.Patch(group);
-    for (uint64_t bits = biased | seen; bits != 0; bits &= bits - 1) {
+    for (; bits != 0; bits &= bits - 1) {
       const int i = std::countr_zero(bits);
       const int32_t token = group * kGroupSize + i;
       const auto has = [i](uint64_t set) { return ((set >> i) & 1) != 0; };

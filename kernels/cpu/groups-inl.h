@@ -35,12 +35,6 @@ alignas(32) inline constexpr auto kSetBits = [] {
 
 HWY_INLINE int32_t FloatLanes() { return static_cast<int32_t>(hn::Lanes(Tag<float>())); }
 
-HWY_INLINE uint64_t MaskBitsOf(const Scores& row, int32_t group) {
-  uint64_t bits = ~uint64_t{0};
-  if (row.mask != nullptr) std::memcpy(&bits, row.mask + ptrdiff_t{2} * group, sizeof(bits));
-  return bits;
-}
-
 template <typename D>
 HWY_INLINE hn::Mask<D> LanesOfBits(D d, uint64_t bits) {
   return hn::LoadMaskBits(d, reinterpret_cast<const uint8_t*>(&bits));

@@ -1,7 +1,9 @@
 // The sampler's inner loops, compiled once for each instruction set. All other code is portable.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
 #include "kernels/rules/noise.h"
@@ -32,6 +34,13 @@ struct Scores {
   const float* const* patches = nullptr;
   const float* maxima = nullptr;  // By group, and NaN for kSlack more.
 };
+
+// A bit for each token of a whole group that the mask allows.
+[[gnu::always_inline]] inline uint64_t MaskBitsOf(const Scores& row, int32_t group) {
+  uint64_t bits = ~uint64_t{0};
+  if (row.mask != nullptr) std::memcpy(&bits, row.mask + ptrdiff_t{2} * group, sizeof(bits));
+  return bits;
+}
 
 // Scores with their tokens, in the order of the row.
 struct Tokens {

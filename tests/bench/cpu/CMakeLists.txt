@@ -4,10 +4,10 @@
 set(LOGITD_LLAMA_DIR "" CACHE PATH "Where llama.cpp is installed, for the CPU benchmark")
 
 logitd_layer(logitd_cpu_bench_headers .)
-add_executable(logitd_cpu_bench main.cc floor.cc modes.cc)
+add_executable(logitd_cpu_bench main.cc floor.cc)
 target_link_libraries(logitd_cpu_bench PRIVATE
-  logitd_cpu_bench_headers logitd_cases logitd_cpu logitd_rules absl::flags absl::flags_parse
-  hwy::hwy)
+  logitd_cpu_bench_headers logitd_bench_inputs logitd_reference logitd_cpu logitd_rules
+  absl::flags absl::flags_parse hwy::hwy)
 set_source_files_properties(floor.cc PROPERTIES COMPILE_OPTIONS "-O3;-funroll-loops")
 
 if(LOGITD_LLAMA_DIR)

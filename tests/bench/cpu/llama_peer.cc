@@ -14,15 +14,25 @@ namespace {
 using Chain = std::shared_ptr<llama_sampler>;
 
 // Only the steps that the row uses. Filter and TopK end before the draw, and write no output.
-Chain ChainFor(const cases::Parameters& row, cases::Operation operation) {
+Chain ChainFor(const cases::Parameters& row, const cases::Batch& batch) {
   Chain chain(llama_sampler_chain_init(llama_sampler_chain_default_params()), llama_sampler_free);
   const auto add = [&](llama_sampler* step) { llama_sampler_chain_add(chain.get(), step); };
-  if (!row.output.empty()) {
-    add(llama_sampler_init_penalties(static_cast<int32_t>(row.output.size()),
-                                     row.repetition_penalty, row.frequency_penalty,
+  if (!row.bias.empty()) {
+    std::vector<llama_logit_bias> biases;
+    biases.reserve(row.bias.size());
+    for (const auto& [token, bias] : row.bias)
+      biases.push_back({static_cast<llama_token>(token), bias});
+    add(llama_sampler_init_logit_bias(static_cast<int32_t>(batch.Vocabulary()),
+                                      static_cast<int32_t>(biases.size()), biases.data()));
+  }
+  if (const auto history = static_cast<int32_t>(row.prompt.size() + row.output.size());
+      history > 0) {
+    add(llama_sampler_init_penalties(history, row.repetition_penalty, row.frequency_penalty,
                                      row.presence_penalty));
-    for (const int64_t token : row.output) {
-      llama_sampler_accept(chain.get(), static_cast<llama_token>(token));
+    for (const cases::Ids* tokens : {&row.prompt, &row.output}) {
+      for (const int64_t token : *tokens) {
+        llama_sampler_accept(chain.get(), static_cast<llama_token>(token));
+      }
     }
   }
   if (row.temperature == 0) {
@@ -33,7 +43,7 @@ Chain ChainFor(const cases::Parameters& row, cases::Operation operation) {
   if (row.top_p < 1) add(llama_sampler_init_top_p(row.top_p, 1));
   if (row.min_p > 0) add(llama_sampler_init_min_p(row.min_p, 1));
   if (row.temperature != 1) add(llama_sampler_init_temp(row.temperature));
-  if (operation == cases::Operation::kSample) add(llama_sampler_init_dist(1));
+  if (batch.operation == cases::Operation::kSample) add(llama_sampler_init_dist(1));
   return chain;
 }
 
@@ -62,10 +72,11 @@ size_t FillAllowed(const cases::Matrix& logits, int64_t row, const std::vector<i
 }  // namespace
 
 std::function<void()> LlamaPeer(const cases::Batch& batch) {
-  if (batch.operation == cases::Operation::kVerify || batch.rows[0].logprobs >= 0) return {};
+  const cases::Parameters& first = batch.rows[0];
+  if (batch.operation == cases::Operation::kVerify || first.logprobs >= 0 || first.n > 1) return {};
   std::vector<Chain> chains;
   chains.reserve(batch.rows.size());
-  for (const cases::Parameters& row : batch.rows) chains.push_back(ChainFor(row, batch.operation));
+  for (const cases::Parameters& row : batch.rows) chains.push_back(ChainFor(row, batch));
   std::vector<llama_token_data> candidates(batch.logits.columns);
   return [&batch, chains, candidates]() mutable {
     const cases::Matrix& logits = batch.logits;
@@ -74,8 +85,9 @@ std::function<void()> LlamaPeer(const cases::Batch& batch) {
                                                    : Fill<LOGITD_BF16>;
     for (int64_t row = 0; row < logits.rows; ++row) {
       llama_token_data_array array = {candidates.data(), candidates.size(), -1, false};
-      if (!batch.mask_index.empty() && batch.mask_index[row] >= 0) {
-        array.size = FillAllowed(logits, row, batch.masks[batch.mask_index[row]], candidates);
+      const int64_t mask = batch.mask_index.empty() ? row : batch.mask_index[row];
+      if (!batch.masks.empty() && mask >= 0) {
+        array.size = FillAllowed(logits, row, batch.masks[mask], candidates);
       } else {
         fill(logits.Address(row), candidates);
       }

@@ -1,7 +1,6 @@
 // Times the CPU back end, llama.cpp's sampler and one read of the same rows, on one thread.
 #include <algorithm>
-#include <chrono>
-#include <cstdio>
+#include <ctime>
 #include <fstream>
 #include <functional>
 #include <iostream>
@@ -18,23 +17,20 @@
 #include "kernels/cpu/backend.h"
 #include "tests/bench/cpu/floor.h"
 #include "tests/bench/cpu/llama_peer.h"
-#include "tests/bench/cpu/modes.h"
+#include "tests/bench/inputs/modes.h"
 #include "tests/cases/packed.h"
 #include "tests/cases/rows.h"
+#include "tests/reference/check.h"
 
 using Names = std::vector<std::string>;
-ABSL_FLAG(Names, modes,
-          Names({"greedy", "temperature", "k+p", "p", "min_p", "k1000", "mixed", "history",
-                 "logprobs", "filter", "filter_p", "top_k", "top_k_unsorted", "verify",
-                 "verify_q"}),
-          "What to time");
+ABSL_FLAG(Names, modes, {}, "What to time; by default, every mode");
 ABSL_FLAG(
     Names, kinds, Names({"zipf", "flat", "masked", "equal", "ascending"}),
     "Kinds of row; masked is zipf under a mask that allows 0.1%, and real needs --real_logits");
 ABSL_FLAG(std::string, real_logits, "", "A file from tests/models/make_real_logits.py");
 ABSL_FLAG(Names, dtypes, Names({"f32", "bf16"}), "Any of f32, f16 and bf16");
 ABSL_FLAG(Names, vocabularies, Names({"128256"}), "Row widths");
-ABSL_FLAG(int, rows, 16, "Distinct rows in a call, at least 4");
+ABSL_FLAG(int, rows, 16, "Distinct rows in a call: a multiple of 4, up to 60");
 ABSL_FLAG(double, seconds, 0.05, "How long to repeat each timing, of which the least counts");
 ABSL_FLAG(bool, peer, true, "Time llama.cpp too, if the benchmark was built with it");
 ABSL_FLAG(std::string, instruction_set, "", "A Highway target such as AVX2; by default the best");
@@ -48,87 +44,87 @@ namespace {
   std::exit(EXIT_FAILURE);
 }
 
+// The thread's own time, which other work on the machine does not add to.
+double ThreadSeconds() {
+  timespec now = {};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+}
+
 // Microseconds a row.
 double LeastTime(int64_t rows, const std::function<void()>& run) {
-  using Clock = std::chrono::steady_clock;
   constexpr int kLeastRuns = 3;
-  const auto deadline = Clock::now() + std::chrono::duration<double>(absl::GetFlag(FLAGS_seconds));
-  std::chrono::duration<double, std::micro> least = std::chrono::hours(1);
-  for (int runs = 0; runs < kLeastRuns || Clock::now() < deadline; ++runs) {
-    const auto start = Clock::now();
+  const double deadline = ThreadSeconds() + absl::GetFlag(FLAGS_seconds);
+  double least = cases::kInf;
+  for (int runs = 0; runs < kLeastRuns || ThreadSeconds() < deadline; ++runs) {
+    const double start = ThreadSeconds();
     run();
-    least = std::min<decltype(least)>(least, Clock::now() - start);
+    least = std::min(least, ThreadSeconds() - start);
   }
-  return least.count() / static_cast<double>(rows);
+  return 1e6 * least / static_cast<double>(rows);
 }
 
-// Its rows, cut to the given width at most.
-cases::Matrix RealLogits(int64_t width, LogitdDtype dtype) {
-  std::ifstream file(absl::GetFlag(FLAGS_real_logits), std::ios::binary);
-  std::string header;
-  std::getline(file.ignore(10), header);
-  int rows = 0;
-  int columns = 0;
-  std::sscanf(header.c_str(), "{'descr': '<f2', 'fortran_order': False, 'shape': (%d, %d)", &rows,
-              &columns);
-  if (rows < 4 || columns < 1) Fail("--real_logits must name a .npy file of at least 4 f16 rows");
-  const cases::Matrix saved = cases::Matrix::Blank(rows, columns, LOGITD_F16);
-  if (!file.read(reinterpret_cast<char*>(saved.data), saved.Bytes()))
-    Fail("--real_logits is cut short");
-  cases::Matrix logits = cases::Matrix::Blank(rows, std::min<int64_t>(width, columns), dtype);
-  for (int row = 0; row < rows; ++row) {
-    logits.SetRow(row, std::span<const float>(saved.Row(row)).first(logits.columns));
-  }
-  return logits;
-}
-
-cases::Matrix LogitsFor(const std::string& kind, const std::string& dtype_name,
-                        const std::string& vocabulary) {
-  const auto row_kind = cases::RowKindNamed(kind == "masked" ? "zipf" : kind);
-  const auto* dtype = std::ranges::find_if(
-      cases::kDtypes, [&](LogitdDtype known) { return cases::NameOf(known) == dtype_name; });
+Pool PoolFor(const std::string& kind, const std::string& vocabulary) {
   int64_t columns = 0;
-  if (dtype == std::end(cases::kDtypes)) Fail("unknown dtype: " + dtype_name);
   if (!absl::SimpleAtoi(vocabulary, &columns) || columns < 1) Fail("not a width: " + vocabulary);
-  if (kind == "real") return RealLogits(columns, *dtype);
-  if (!row_kind) Fail("unknown kind of row: " + kind);
-  return cases::MakeMatrix(*row_kind, std::max(absl::GetFlag(FLAGS_rows), 4), columns, *dtype, 1);
+  if (kind == "real") {
+    const auto real = ReadRealLogits(absl::GetFlag(FLAGS_real_logits));
+    if (!real.ok()) Fail(real.status().ToString());
+    return {kind, std::min(columns, real->columns), *real};
+  }
+  if (kind != "masked" && !cases::RowKindNamed(kind)) Fail("unknown kind of row: " + kind);
+  return {kind, columns, {}};
+}
+
+LogitdDtype DtypeNamed(const std::string& name) {
+  for (const LogitdDtype dtype : cases::kDtypes) {
+    if (cases::NameOf(dtype) == name) return dtype;
+  }
+  Fail("unknown dtype: " + name);
+}
+
+std::vector<Mode> ChosenModes() {
+  std::vector<Mode> modes;
+  for (const std::string& name : absl::GetFlag(FLAGS_modes)) {
+    const auto mode = std::ranges::find(Modes(), name, &Mode::name);
+    if (mode == Modes().end()) Fail("unknown mode: " + name);
+    modes.push_back(*mode);
+  }
+  return modes.empty() ? Modes() : modes;
 }
 
 // Prints a line of the table, and returns it as JSON.
-std::string TimeCell(Lane& lane, const std::string& mode, const std::string& kind,
-                     const cases::Matrix& logits) {
-  std::optional<cases::Batch> batch = BatchFor(mode, logits);
-  if (!batch) Fail("unknown mode: " + mode);
-  if (kind == "masked" && batch->operation != cases::Operation::kTopK) {
-    batch->masks = {cases::MakeMask((logits.columns + 31) / 32, 0.001F, 1)};
-    batch->mask_index.assign(batch->logits.rows, 0);
-  }
+std::string TimeCell(Lane& lane, const Mode& mode, const std::string& kind, const Pool& pool,
+                     const Inputs& inputs) {
+  const int64_t rows = absl::GetFlag(FLAGS_rows);
+  const cases::Batch batch = MakeBatch(mode, pool, inputs, 0, rows);
+  const cases::Matrix& logits = batch.logits;
   cases::Arena arena;
-  const Call call = cases::Pack(*batch, arena);
-  const int64_t rows = batch->logits.rows;
+  const Call call = cases::Pack(batch, arena);
   const double ours = LeastTime(rows, [&] {
     absl::Status status = Validate(call, Memory::kHost);
     if (status.ok()) status = lane.Run(call);
     if (!status.ok()) Fail(status.ToString());
   });
-  if (std::ranges::max(cases::Unpack(call, arena).statuses) != LOGITD_ROW_OK) Fail("a row failed");
+  const cases::Batch checked = MakeBatch(mode, pool, inputs, 0, kChainRows);
+  const std::string violation =
+      reference::Violation(checked, cases::Unpack(call, arena, std::ssize(checked.rows)));
+  if (!violation.empty()) Fail("a wrong answer in " + mode.name + ": " + violation);
 
   [[maybe_unused]] volatile uint64_t sink = 0;
-  const double floor =
-      LeastTime(logits.rows, [&] { sink = ReadOnce(logits.data, logits.Bytes()); });
-  const std::function<void()> peer = absl::GetFlag(FLAGS_peer) ? LlamaPeer(*batch) : nullptr;
+  const double floor = LeastTime(rows, [&] { sink = ReadOnce(logits.data, logits.Bytes()); });
+  const std::function<void()> peer = absl::GetFlag(FLAGS_peer) ? LlamaPeer(batch) : nullptr;
   const double theirs = peer ? LeastTime(rows, peer) : 0;
 
   const std::string dtype(cases::NameOf(logits.dtype));
-  absl::PrintF("%-15s %-10s %-5s %7d %9.1f %7.1f %7.2f", mode, kind, dtype, logits.columns, ours,
-               floor, ours / floor);
+  absl::PrintF("%-15s %-10s %-5s %7d %9.1f %7.1f %7.2f", mode.name, kind, dtype, logits.columns,
+               ours, floor, ours / floor);
   if (peer) absl::PrintF(" %10.1f %8.1f", theirs, theirs / ours);
   std::cout << std::endl;  // NOLINT(performance-avoid-endl): shows progress.
   return absl::StrFormat(
       R"({"mode": "%s", "kind": "%s", "dtype": "%s", "vocabulary": %d, "rows": %d, )"
       R"("logitd_us": %.2f, "read_us": %.2f, "llama_cpp_us": %s})",
-      mode, kind, dtype, logits.columns, rows, ours, floor,
+      mode.name, kind, dtype, logits.columns, rows, ours, floor,
       peer ? absl::StrFormat("%.2f", theirs) : "null");
 }
 
@@ -140,6 +136,11 @@ void SelectInstructionSet(const std::string& name) {
 }
 
 void Run() {
+  const int rows = absl::GetFlag(FLAGS_rows);
+  if (rows < 1 || rows > kPoolRows || rows % kChainRows != 0) {
+    Fail(absl::StrFormat("--rows must be a multiple of %d, up to %d", kChainRows, kPoolRows));
+  }
+  const std::vector<Mode> modes = ChosenModes();
   SelectInstructionSet(absl::GetFlag(FLAGS_instruction_set));
   const std::unique_ptr<Backend> backend = cpu::NewBackend(1);
   const std::unique_ptr<Lane> lane = *backend->NewLane();
@@ -148,11 +149,14 @@ void Run() {
                "logitd", "read", "x read", "llama.cpp", "speedup");
   std::vector<std::string> cells;
   for (const std::string& vocabulary : absl::GetFlag(FLAGS_vocabularies)) {
-    for (const std::string& dtype : absl::GetFlag(FLAGS_dtypes)) {
-      for (const std::string& kind : absl::GetFlag(FLAGS_kinds)) {
-        const cases::Matrix logits = LogitsFor(kind, dtype, vocabulary);
-        for (const std::string& mode : absl::GetFlag(FLAGS_modes)) {
-          cells.push_back(TimeCell(*lane, mode, kind, logits));
+    for (const std::string& kind : absl::GetFlag(FLAGS_kinds)) {
+      const Pool pool = PoolFor(kind, vocabulary);
+      Inputs inputs = {.draft_probs = pool.DraftProbs()};
+      for (const std::string& dtype : absl::GetFlag(FLAGS_dtypes)) {
+        inputs.logits = pool.Logits(DtypeNamed(dtype));
+        for (const Mode& mode : modes) {
+          if (mode.operation == cases::Operation::kTopK && !pool.masks.empty()) continue;
+          cells.push_back(TimeCell(*lane, mode, kind, pool, inputs));
         }
       }
     }
