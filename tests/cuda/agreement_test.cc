@@ -141,6 +141,12 @@ TEST_F(Paths, EveryFilterWithAndWithoutExtras) {
   }
 }
 
+// More rows with edits than there is scratch for, so that launches take turns with it.
+TEST_F(Paths, EditsOfManyRows) {
+  Compare(BatchOf(Operation::kSample, MakeMatrix(RowKind::kZipf, 270, 70, LOGITD_BF16, 1),
+                  {.temperature = 0, .presence_penalty = 5, .banned = {69}, .output = {0, 1}}));
+}
+
 TEST_F(Paths, TopKOfEverySize) {
   for (const RowKind kind : {RowKind::kFlat, RowKind::kClustered, RowKind::kTies}) {
     Batch batch = BatchOf(Operation::kTopK, MakeMatrix(kind, 3, 16'385, LOGITD_F32, 1));

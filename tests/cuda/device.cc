@@ -36,10 +36,11 @@ std::byte* DeviceArena::Allocate(size_t bytes) {
   auto chunk =
       std::ranges::find_if(chunks_, [&](const Chunk& c) { return c.used + bytes < c.size; });
   if (chunk == chunks_.end()) {
+    FreeUnused();
     const size_t size = std::max<size_t>(bytes + (exact_ ? 0 : 1), exact_ ? 1 : kChunkBytes);
     void* data = nullptr;
     Check(cudaMalloc(&data, size));
-    chunk = chunks_.insert(chunk, {static_cast<std::byte*>(data), size, 0});
+    chunk = chunks_.insert(chunks_.end(), {static_cast<std::byte*>(data), size, 0});
   }
   std::byte* array = chunk->data + chunk->used;
   chunk->used += (bytes / kAlignment + 1) * kAlignment;
@@ -61,12 +62,16 @@ void DeviceArena::CopyOut(void* to, const void* from, size_t bytes) {
 
 void DeviceArena::Reset() {
   Check(cudaStreamSynchronize(stream_));
-  for (Chunk& chunk : chunks_) {
-    chunk.used = 0;
-    if (exact_) Check(cudaFree(chunk.data));
-  }
-  if (exact_) chunks_.clear();
+  for (Chunk& chunk : chunks_) chunk.used = 0;
+  if (exact_) FreeUnused();
   allocated_bytes_ = input_bytes_ = 0;
+}
+
+void DeviceArena::FreeUnused() {
+  for (const Chunk& chunk : chunks_) {
+    if (chunk.used == 0) Check(cudaFree(chunk.data));
+  }
+  std::erase_if(chunks_, [](const Chunk& chunk) { return chunk.used == 0; });
 }
 
 Matrix DeviceArena::Tile(const Matrix& pool, int64_t rows) {

@@ -49,6 +49,8 @@ class DeviceArena : public Arena {
     size_t used;
   };
 
+  void FreeUnused();
+
   bool exact_;
   cudaStream_t stream_ = nullptr;
   std::vector<Chunk> chunks_;

@@ -14,14 +14,14 @@ using Extra = Mode::Extra;
 // Modes() begins with these plain ways to sample, which "mixed" takes in turn.
 constexpr int64_t kPlainModes = 6;
 
-// Like text, a history repeats its common tokens and has many rare ones.
-void AddHistory(int64_t length, int64_t vocabulary, cases::Random& random, Parameters& row) {
+// Half of the history is the prompt.
+void AddHistory(int64_t length, const Pool& pool, cases::Random& random, Parameters& row) {
   row.repetition_penalty = 1.1F;
   row.frequency_penalty = 0.1F;
   row.presence_penalty = 0.1F;
-  while (length-- > 0) {
-    (length % 2 == 0 ? row.prompt : row.output).push_back(random.AnySize(vocabulary) - 1);
-  }
+  const auto start = pool.text.begin() + random.Below(kLongestHistory);
+  row.prompt.assign(start, start + length / 2);
+  row.output.assign(start + length / 2, start + length);
 }
 
 // Chains accept their drafts as far as the likeliest token takes them, but in every other one the
@@ -78,9 +78,9 @@ Batch MakeBatch(const Mode& mode, const Pool& pool, const Inputs& inputs, int64_
     Parameters& row = batch.rows[i];
     if (mode.extra == Extra::kMixed) {
       row = Modes()[place % kPlainModes].parameters;
-      if (place % 5 < 2) AddHistory(512, vocabulary, random, row);
+      if (place % 5 < 2) AddHistory(512, pool, random, row);
     }
-    if (mode.extra == Extra::kHistory) AddHistory(30'000, vocabulary, random, row);
+    if (mode.extra == Extra::kHistory) AddHistory(kLongestHistory, pool, random, row);
     if (mode.extra == Extra::kBias) {
       for (int64_t id = place % 7; id < vocabulary; id += vocabulary / 32 + 1) {
         row.bias.emplace_back(id, random.Uniform(-5, 5));

@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "tests/cases/random.h"
 #include "tests/cases/rows.h"
 #include "tests/cases/run.h"
 
@@ -14,7 +15,12 @@ namespace logitd::bench {
 using cases::Matrix;
 
 Pool::Pool(const std::string& kind, int64_t columns, const Matrix& real)
-    : rows(kPoolRows), masks(kind == "masked" ? kPoolRows : 0), peaks(kPoolRows) {
+    : rows(kPoolRows),
+      masks(kind == "masked" ? kPoolRows : 0),
+      text(2 * kLongestHistory),
+      peaks(kPoolRows) {
+  cases::Random random(1);
+  for (int64_t& token : text) token = random.AnySize(columns) - 1;
   const cases::RowKind made = cases::RowKindNamed(kind).value_or(cases::RowKind::kZipf);
   cases::ParallelFor(kPoolRows, [&](int64_t i) {
     rows[i] = kind == "real" ? real.Row(i % real.rows) : cases::MakeRow(made, columns, i);

@@ -13,6 +13,7 @@ namespace logitd::bench {
 inline constexpr int64_t kPoolRows = 60;
 // Positions in a chain of Verify. The last has no draft.
 inline constexpr int64_t kChainRows = 4;
+inline constexpr int64_t kLongestHistory = 30'000;
 
 struct Pool {
   // `kind` names a RowKind, or is "masked" (Zipf-like rows under bitmasks that allow 0.1%) or
@@ -25,7 +26,8 @@ struct Pool {
 
   std::vector<std::vector<float>> rows;
   std::vector<std::vector<int32_t>> masks;  // Empty unless masked.
-  cases::Ids peaks;                         // The highest allowed token of each row.
+  cases::Ids text;   // Twice kLongestHistory tokens: common ones often, and many rare ones.
+  cases::Ids peaks;  // The highest allowed token of each row.
 };
 
 // A two-dimensional f16 or f32 array in C order, as tests/models/make_real_logits.py saves it.
