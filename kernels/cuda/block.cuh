@@ -1,11 +1,14 @@
-// Reductions and scans whose result every thread gets. Each is also a barrier of its block or warp.
+// Reductions and scans whose result every thread gets. Each is also a barrier of its warp or crew.
 #pragma once
 
 #include <cstdint>
 #include <cub/block/block_scan.cuh>
 #include <cub/warp/warp_reduce.cuh>
+#include <cub/warp/warp_scan.cuh>
 #include <cuda/functional>
 
+#include "kernels/cuda/intrinsics.cuh"
+#include "kernels/cuda/team.cuh"
 #include "kernels/cuda/tuning.h"
 #include "kernels/rules/number.h"
 
@@ -19,6 +22,9 @@ __device__ __forceinline__ int Thread() {
 }
 __device__ __forceinline__ int LaneId() { return Thread() & 31; }
 __device__ __forceinline__ int WarpId() { return Thread() >> 5; }
+
+// The one thread of a team that writes a row's scalar results.
+__device__ __forceinline__ bool IsWriter() { return Team::IsLeader() && Thread() == 0; }
 
 // Shares out [0, count). Counts are small, where an unrolled loop costs more than it saves.
 template <typename Index, typename Use>
@@ -34,41 +40,117 @@ using Lowest = ::cuda::minimum<>;
 template <typename Op, typename T>
 __device__ __forceinline__ T WarpReduce(T value) {
   typename cub::WarpReduce<T>::TempStorage unused;
-  return __shfl_sync(kAllLanes, cub::WarpReduce<T>(unused).Reduce(value, Op{}), 0);
-}
-
-// Reduces several values for the price of one pair of barriers.
-template <typename Op, typename T, int N>
-__device__ __forceinline__ void BlockReduce(T (&values)[N]) {
-  __shared__ T by_warp[N][kWarps];
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    values[i] = WarpReduce<Op>(values[i]);
-    if (LaneId() == 0) by_warp[i][WarpId()] = values[i];
-  }
-  __syncthreads();
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    // The spare lanes repeat a value, which only a sum would notice.
-    const bool is_spare = ::cuda::std::is_same_v<Op, Add> && LaneId() >= kWarps;
-    values[i] = WarpReduce<Op>(is_spare ? T{0} : by_warp[i][LaneId() % kWarps]);
-  }
-  __syncthreads();
-}
-
-template <typename Op, typename T>
-__device__ __forceinline__ T BlockReduce(T value) {
-  T values[] = {value};
-  BlockReduce<Op>(values);
-  return values[0];
+  const T result = cub::WarpReduce<T>(unused).Reduce(value, Op{});
+  return __shfl_sync(kAllLanes, result, 0);
 }
 
 // Integer keys reduce in one instruction; floats take five shuffles.
-__device__ __forceinline__ float BlockHighest(float value) {
-  return rules::FromOrderKey(BlockReduce<Highest>(rules::OrderKey(value)));
+__device__ __forceinline__ float WarpHighest(float value) {
+  return rules::FromOrderKey(WarpReduce<Highest>(rules::OrderKey(value)));
 }
 
-// The sum over the lower threads. A barrier must come between two scans.
+__device__ __forceinline__ float WarpLowest(float value) { return -WarpHighest(-value); }
+
+// The sum up to and including this lane, within runs of kLanes lanes.
+template <int kLanes = 32, typename T>
+__device__ __forceinline__ T WarpRunningSum(T value) {
+  typename cub::WarpScan<T, kLanes>::TempStorage unused;
+  T sum;
+  cub::WarpScan<T, kLanes>(unused).InclusiveSum(value, sum);
+  return sum;
+}
+
+// Where warps post values for one another. Posts take turns between two boards, so that one barrier
+// serves each: a board is written again only after the barrier of the post that came between.
+class Boards {
+ public:
+  // Every thread of a kernel calls this first.
+  static __device__ void Open() { State().turns[Thread()] = 0; }
+
+  template <typename T>
+  struct alignas(sizeof(T) > 8 ? 16 : sizeof(T)) Post {
+    T value;
+  };
+
+  template <typename T>
+  static __device__ Post<T>* Next(Crew crew) {
+    static_assert(sizeof(Post<T>) <= sizeof(uint4));
+    const int scope = crew.size > 1 ? 1 : 0;
+    const int turns = State().turns[Thread()] ^ (1 << scope);
+    State().turns[Thread()] = static_cast<uint8_t>(turns);
+    return reinterpret_cast<Post<T>*>(State().boards[scope][(turns >> scope) & 1]);
+  }
+
+ private:
+  struct Storage {
+    uint4 boards[2][2][kWarps];
+    uint8_t turns[kThreads];
+  };
+
+  static __device__ Storage& State() {
+    __shared__ Storage storage;
+    return storage;
+  }
+};
+
+// Posts each warp's value, and shares them out over the lanes of every warp: take(value) is called
+// in the lanes whose index is the posting warp's, modulo kWarps.
+template <typename T, typename Take>
+__device__ __forceinline__ void Exchange(Crew crew, const T& of_warp, Take take) {
+  auto* board = Boards::Next<T>(crew);
+  if (LaneId() == 0) board[WarpId()].value = of_warp;
+  crew.Sync();
+  if (crew.size == 1) {
+    if (LaneId() < kWarps) take(board[LaneId()].value);
+    return;
+  }
+  constexpr int kRanksAtOnce = 32 / kWarps;
+  Boards::Post<T> posts[kMaxTeam / kRanksAtOnce];
+#pragma unroll
+  for (int i = 0; i < kMaxTeam / kRanksAtOnce; ++i) {
+    const int rank = i * kRanksAtOnce + LaneId() / kWarps;
+    posts[i] = crew.Read(rank & (crew.size - 1), board[LaneId() % kWarps]);
+  }
+#pragma unroll
+  for (int i = 0; i < kMaxTeam / kRanksAtOnce; ++i) {
+    if (i * kRanksAtOnce < crew.size) take(posts[i].value);
+  }
+}
+
+template <typename T, int N>
+struct Values {
+  T of[N];
+};
+
+// Reduces several values for the price of one barrier.
+template <typename Op, typename T, int N>
+__device__ __forceinline__ Values<T, N> Reduce(Crew crew, Values<T, N> values) {
+  const auto reduce_in_warp = [&] {
+#pragma unroll
+    for (T& value : values.of) value = WarpReduce<Op>(value);
+  };
+  reduce_in_warp();
+  const Values<T, N> of_warp = values;
+  // Counting a value twice is harmless, except to a sum.
+  if constexpr (::cuda::std::is_same_v<Op, Add>) values = {};
+  Exchange(crew, of_warp, [&](const Values<T, N>& other) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) values.of[i] = Op{}(values.of[i], other.of[i]);
+  });
+  reduce_in_warp();
+  return values;
+}
+
+template <typename Op, typename T>
+__device__ __forceinline__ T Reduce(Crew crew, T value) {
+  return Reduce<Op>(crew, Values<T, 1>{{value}}).of[0];
+}
+
+__device__ __forceinline__ float HighestOf(Crew crew, float value) {
+  return rules::FromOrderKey(Reduce<Highest>(crew, rules::OrderKey(value)));
+}
+
+// The sum over the block's lower threads. A barrier must come between two scans.
 template <typename T>
 __device__ __forceinline__ T BlockPrefixSum(T value, T& total) {
   using Scan = cub::BlockScan<T, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
@@ -78,15 +160,23 @@ __device__ __forceinline__ T BlockPrefixSum(T value, T& total) {
   return before;
 }
 
-// Hands every thread the value of the only thread that offers one.
+// Hands every thread the value of the only thread of its block that offers one.
 template <typename T>
-__device__ __forceinline__ T BlockShare(bool offers, const T& value) {
-  __shared__ T slot;
-  if (offers) slot = value;
-  __syncthreads();
-  const T shared = slot;
-  __syncthreads();
-  return shared;
+__device__ __forceinline__ T Share(Crew crew, bool offers, const T& value) {
+  auto* board = Boards::Next<T>(crew);
+  if (offers) board->value = value;
+  crew.Sync();
+  return board->value;
+}
+
+// The leader's first thread's value: how a team agrees on something read from global memory.
+template <typename T>
+__device__ __forceinline__ T LeadersValue(const T& value) {
+  const Crew team = Crew::OfTeam();
+  auto* board = Boards::Next<T>(team);
+  if (Thread() == 0) board->value = value;
+  team.Sync();
+  return team.Read(0, *board).value;
 }
 
 }  // namespace logitd::cuda

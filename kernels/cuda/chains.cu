@@ -4,6 +4,7 @@
 #include "kernels/api/call.h"
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/grid.h"
+#include "kernels/cuda/id_lists.cuh"
 #include "kernels/cuda/jobs.h"
 #include "kernels/cuda/padding.cuh"
 #include "kernels/cuda/slot.cuh"
@@ -13,6 +14,7 @@ namespace logitd::cuda {
 namespace {
 
 __global__ void __launch_bounds__(kThreads) ChainKernel(const __grid_constant__ ChainJob job) {
+  Boards::Open();
   const LogitdLists& drafts = job.batch.drafts;
   const int32_t chain = Team::Index();
   const int32_t positions = job.batch.positions;
@@ -31,7 +33,7 @@ __global__ void __launch_bounds__(kThreads) ChainKernel(const __grid_constant__ 
         accepted = min(accepted, j);
       }
     }
-    accepted = BlockReduce<Lowest>(accepted);
+    accepted = Reduce<Lowest>(Crew::OfBlock(), accepted);
     status = job.slot_statuses[first_slot + accepted];
     if (status == kDraftRejected) status = LOGITD_ROW_OK;
   }

@@ -9,6 +9,7 @@
 
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/histogram.cuh"
+#include "kernels/cuda/list.cuh"
 #include "kernels/cuda/visit.cuh"
 #include "kernels/cuda/workspace.cuh"
 #include "kernels/rules/number.h"
@@ -41,7 +42,7 @@ __device__ __forceinline__ Cut CutOfFew(const Entry* entries, int32_t count, flo
   using Amount = typename Measure::Amount;
   constexpr bool kWeighs = sizeof(Amount) == sizeof(uint64_t);
   if constexpr (kWeighs) {
-    if (Thread() < count) Shared().amounts[Thread()] = measure.Of(entries[Thread()].score);
+    if (Thread() < count) Shared().few.amounts[Thread()] = measure.Of(entries[Thread()].score);
     __syncthreads();
   }
   const int own = Thread() / kThreadsPerEntry;
@@ -53,7 +54,7 @@ __device__ __forceinline__ Cut CutOfFew(const Entry* entries, int32_t count, flo
 #pragma unroll 4
   for (int i = Thread() % kThreadsPerEntry; is_entry && i < count; i += kThreadsPerEntry) {
     const float other = entries[i].score;
-    const Amount amount = kWeighs ? Shared().amounts[i] : 1;
+    const Amount amount = kWeighs ? Shared().few.amounts[i] : 1;
     if (other > score) higher += amount;
     if (other == score) equal += amount;
     if (kWeighs && other >= low) total += amount;
@@ -63,13 +64,13 @@ __device__ __forceinline__ Cut CutOfFew(const Entry* entries, int32_t count, flo
   const Amount target = target_of(SumOverEntryThreads(total));
 
   // Equal entries agree, so the highest of these is what each of them found.
-  uint32_t found[] = {rules::OrderKey(low), 0};
+  Values<uint32_t, 2> found{{rules::OrderKey(low), 0}};
   if (score >= low && higher < target && target - higher <= equal) {
-    found[0] = rules::OrderKey(score);
-    found[1] = target - higher < equal ? static_cast<uint32_t>(target - higher) : 0;
+    found.of[0] = rules::OrderKey(score);
+    found.of[1] = target - higher < equal ? static_cast<uint32_t>(target - higher) : 0;
   }
-  BlockReduce<Highest>(found);
-  return {rules::FromOrderKey(found[0]), found[1]};
+  found = Reduce<Highest>(Crew::OfBlock(), found);
+  return {rules::FromOrderKey(found.of[0]), found.of[1]};
 }
 
 struct SameScores {
@@ -82,8 +83,8 @@ struct SameScores {
 // least the highest score. A source that is not listed costs the list its contents. `rescore` may
 // put other values, or NaN for none, in the place of the source's scores.
 template <typename Format, typename Measure, typename Rescore = SameScores>
-__device__ __noinline__ Cut NarrowToCut(Source<Format> source, float low, float high,
-                                        Measure measure, Rescore rescore = {}) {
+__device__ __noinline__ Cut FindCut(Source<Format> source, float low, float high, Measure measure,
+                                    Rescore rescore = {}) {
   using Amount = typename Measure::Amount;
   Workspace& shared = Shared();
   Amount remaining = 0;
@@ -110,7 +111,7 @@ __device__ __noinline__ Cut NarrowToCut(Source<Format> source, float low, float 
         if (score >= low && score <= high) histogram.Add(binning.Bin(score), measure.Of(score));
       }
     });
-    const auto crossing = histogram.Cross(target_of);
+    const auto crossing = histogram.Cross(source.crew(), target_of);
     if (crossing.bin < 0) return {low, 0};
     remaining = crossing.remaining;
 
@@ -121,26 +122,23 @@ __device__ __noinline__ Cut NarrowToCut(Source<Format> source, float low, float 
     float least = rules::kInfinity;
     float most = -rules::kInfinity;
     for_each(floor, [&](int32_t first_token, const auto& scores) {
-      const uint32_t chosen = Choose(first_token, scores, [&](int32_t /*token*/, float score) {
+      Append(into, capacity, first_token, scores, [&](int32_t /*token*/, float score) {
         if (!(score >= floor && score <= high) || binning.Bin(score) != crossing.bin) return false;
         least = fminf(least, score);
         most = fmaxf(most, score);
         return true;
       });
-      Claim(chosen, first_token, scores, capacity, [&](int32_t place, int32_t token, float score) {
-        into[place] = {token, score};
-      });
     });
-    count = FinishClaims();
+    count = FinishList(source.crew());
     if (count == 0) return {low, 0};  // The row changed between the passes.
     few = into;
     if (count <= kShortlistCapacity) break;
 
     // Narrow the range to them.
-    uint32_t ends[] = {~rules::OrderKey(least), rules::OrderKey(most)};
-    BlockReduce<Highest>(ends);
-    low = rules::FromOrderKey(~ends[0]);
-    high = rules::FromOrderKey(ends[1]);
+    const auto ends = Reduce<Highest>(
+        source.crew(), Values<uint32_t, 2>{{~rules::OrderKey(least), rules::OrderKey(most)}});
+    low = rules::FromOrderKey(~ends.of[0]);
+    high = rules::FromOrderKey(ends.of[1]);
     if (low == high) return {low, remaining < count ? static_cast<uint32_t>(remaining) : 0};
     binning = Binning::ByKey(low, high);
     if (!source.IsListed() && count <= capacity) {
@@ -151,50 +149,45 @@ __device__ __noinline__ Cut NarrowToCut(Source<Format> source, float low, float 
   return CutOfFew(few, count, low, measure, target_of);
 }
 
-// As NarrowToCut, which a short list can do without.
-template <typename Format, typename Measure>
-__device__ __forceinline__ Cut FindCut(Source<Format> source, float low, float high,
-                                       const Measure& measure) {
-  if (!source.IsListed() || source.listed > kShortlistCapacity) {
-    return NarrowToCut(source, low, high, measure);
-  }
-  return CutOfFew(Shared().list, source.listed, low, measure,
-                  [&](auto total) { return measure.Target(total); });
-}
-
 template <typename Format>
-struct TopTokens {
-  Source<Format> source;  // Holds every token at or above the cut.
-  Cut cut;
+struct Candidates {
+  Source<Format> source;
+  float floor;                  // At most the k-th highest score.
+  bool is_tied_at_top = false;  // Known to have k tokens at its highest score.
+
+  __device__ __forceinline__ Cut TopKCut(uint32_t k, float highest) const {
+    if (is_tied_at_top) return {highest, k};
+    if (!source.IsListed() || source.listed > kShortlistCapacity) {
+      return FindCut(source, floor, highest, ByCount{k});
+    }
+    return CutOfFew(Shared().list, source.listed, floor, ByCount{k},
+                    [k](uint32_t /*total*/) { return k; });
+  }
 };
 
-// The k-th highest score at or above `floor`, or `floor` if there are fewer.
+// A source that holds the k highest tokens at or above `floor`, their ties, and few others.
 template <typename Format>
-__device__ __noinline__ TopTokens<Format> FindTopK(uint32_t k, float floor, float highest) {
-  Workspace& shared = Shared();
-  // Each summary is some token's score, so the k-th highest of them is no higher than the cut.
+__device__ __noinline__ Candidates<Format> FindCandidates(uint32_t k, float floor, float highest) {
+  // Each peak is some token's score, so the k-th highest of them is no higher than the cut.
   const Binning binning = Binning::ByDistance(highest);
   const Histogram<uint32_t> histogram;
-  const int32_t summaries = shared.row.summaries;
-  ForThreads((summaries + 3) / 4, [&](int32_t quad) {
-    const Chunk four = reinterpret_cast<const Chunk*>(shared.summaries)[quad];
+  const auto count = [&](float peak) {
+    if (peak >= fmaxf(floor, rules::kLowest)) histogram.Add(binning.Bin(peak), 1);
+  };
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float summary = F32::Score(four, i);
-      if (4 * quad + i < summaries && summary >= floor) histogram.Add(binning.Bin(summary), 1);
-    }
-  });
-  const int bin = histogram.Cross([k](uint32_t /*total*/) { return k; }).bin;
-  Source<Format> source;
-  if (bin == 0) return {source, {highest, k}};
+  for (int i = 0; i < kPeakChunks<Format>; ++i) {
+    const Chunk peaks = Shared().peaks[i][Thread()];
+#pragma unroll
+    for (int j = 0; j < Format::kPerChunk; ++j) count(Format::Score(peaks, j));
+  }
+  count(Shared().loose_peaks[Thread()]);
+  const int bin = histogram.Cross(Crew::OfTeam(), [k](uint32_t /*total*/) { return k; }).bin;
+  if (bin == 0) return {{}, highest, true};
   if (bin > 0) floor = fmaxf(floor, binning.Floor(bin));
 
-  source.ForEach(floor, [floor](int32_t first_token, const auto& scores) {
-    const auto is_high = [floor](int32_t /*token*/, float score) { return score >= floor; };
-    AppendToList(Choose(first_token, scores, is_high), first_token, scores);
-  });
-  if (const int32_t count = FinishClaims(); count <= kListCapacity) source.listed = count;
-  return {source, FindCut(source, floor, highest, ByCount{k})};
+  const int32_t listed = ListFromRow<Format>(
+      floor, [floor](int32_t /*token*/, float score) { return score >= floor; });
+  return {{listed <= kListCapacity ? listed : -1}, floor};
 }
 
 }  // namespace logitd::cuda

@@ -1,4 +1,5 @@
-// A row's optional outputs: its kept set, logprobs, ranks and entropy. They start out cleared.
+// A row's optional outputs: its kept set, logprobs, ranks and entropy. They start out cleared,
+// and the whole team works them out for its leader to write.
 #pragma once
 
 #include <cstdint>
@@ -44,7 +45,15 @@ __device__ __noinline__ void ListAscending(TokenSet<Format> set, int32_t* ids, i
         if (bit >= 0 && bit < kWords * 32) atomicOr(&Shared().bitmap[bit >> 5], 1U << (bit & 31));
       }
     });
-    __syncthreads();
+    const Crew crew = set.source.crew();
+    crew.Sync();
+    if (Team::IsLeader()) {
+      for (int rank = 1; rank < crew.size; ++rank) {
+        for (int i = 0; i < kWordsPerThread; ++i) own[i] |= crew.Read(rank, own[i]);
+      }
+    }
+    crew.Sync();
+    if (!Team::IsLeader()) continue;
 
     int32_t count = 0;
     for (int i = 0; i < kWordsPerThread; ++i) count += __popc(own[i]);
@@ -65,25 +74,25 @@ template <typename Format>
 __device__ __forceinline__ void WriteKeptSet(const LogitdDetails& details, int64_t slot,
                                              int64_t cap, TokenSet<Format> kept,
                                              int32_t drawn_token) {
-  const bool is_greedy = Shared().plan.Filters().IsGreedy();
+  const bool is_greedy = Shared().plan.is_greedy;
   const int32_t size = is_greedy ? 1 : TotalCount(kept.source, kept.floor);
-  if (Thread() == 0) details.kept_sizes[slot] = size;
+  if (IsWriter()) details.kept_sizes[slot] = size;
   if (details.kept_ids == nullptr || size > cap) return;
   int32_t* ids = details.kept_ids + slot * details.kept_width;
   if (!is_greedy) {
     ListAscending(kept, ids, size);
-  } else if (Thread() == 0) {
+  } else if (IsWriter()) {
     ids[0] = drawn_token;
   }
 }
 
 // Replaces the workspace's row by the logits as they were sent, and returns their highest.
 template <typename Format>
-__device__ __noinline__ float SummarizeRawLogits(int32_t top_count) {
-  const Row row = MakeRow<Format>(Shared().row.data, Shared().row.length, {}, top_count);
+__device__ __noinline__ float SummarizeRawLogits() {
+  Row row = Shared().row;
+  row.overlay = {};
   __syncthreads();
-  ReadSlice<Format, /*kNanIsForbidden=*/true>(row, Member{0, 1}, 0);
-  return CombinePartials(1, 0).highest;
+  return ReadRow<Format, /*kNanIsForbidden=*/true>(row, 0).highest;
 }
 
 // The row's draws are in Shared().drawn. Leaves the workspace unfit for anything else.
@@ -101,7 +110,7 @@ __device__ __noinline__ void WriteLogprobs(const SampleJob& job, Slot slot, Toke
   set.floor = rules::LogprobFloor(filters, wishes.mode, kept.floor);
   if (set.floor < kept.floor) set.source = {};
   if (wishes.mode == LOGITD_LOGPROBS_RAW && row.overlay.mask.present) {
-    set = {{}, set.floor, SummarizeRawLogits<Format>(top_count)};
+    set = {{}, set.floor, SummarizeRawLogits<Format>()};
   }
   const rules::Scale scale(set.highest, rules::LogprobTemperature(filters, wishes.mode));
   const uint64_t weight = TotalWeight(set.source, set.floor, scale);
@@ -115,9 +124,9 @@ __device__ __noinline__ void WriteLogprobs(const SampleJob& job, Slot slot, Toke
 
   if (wishes.entropy != 0 && details.entropies != nullptr) {
     const float entropy = rules::Entropy(weight, TotalSurprise(set.source, set.floor, scale));
-    if (Thread() == 0) details.entropies[slot.index] = entropy;
+    if (IsWriter()) details.entropies[slot.index] = entropy;
   }
-  if (details.named_logprobs != nullptr) {
+  if (details.named_logprobs != nullptr && Team::IsLeader()) {
     const LogitdLists& named = details.logprob_token_ids;
     const rules::ListSpan span = rules::SpanFor(named, slot.owner);
     ForThreads(span.length, [&](int64_t i) {
@@ -128,11 +137,10 @@ __device__ __noinline__ void WriteLogprobs(const SampleJob& job, Slot slot, Toke
 #pragma unroll 1
   for (int32_t draw = 0; wishes.logprobs >= 0 && details.ranks != nullptr && draw < draws; ++draw) {
     const int64_t at = slot.index * job.draws + draw;
-    // One thread reads, so that all agree even if the row is changing.
-    const float score = BlockShare(Thread() == 0, score_of(Shared().drawn[draw]));
+    const float score = LeadersValue(score_of(Shared().drawn[draw]));
     const int32_t higher =
         score < set.highest ? TotalCount(set.source, rules::NextAbove(score)) : 0;
-    if (Thread() == 0) {
+    if (IsWriter()) {
       details.token_logprobs[at] = logprob_of(score);
       details.ranks[at] = higher + 1;
     }

@@ -40,20 +40,21 @@ struct ResidualOdds {
 
 template <typename Format>
 __device__ __noinline__ bool AreDraftProbabilities(const void* q, int32_t length) {
-  const Row row = MakeRow<Format>(q, length, {}, 0);
+  const Row row = MakeRow<Format>(q, length);
+  PrefetchTiles(row, row.begin, kTilesAhead + 1);
   bool valid = true;
   VisitSlice<Format>(
-      row, {0, row.chunks}, [](int32_t /*id*/) { return true; },
+      row, [](int32_t /*id*/) { return true; },
       [&](int32_t /*id*/, const Chunk& chunk) {
 #pragma unroll
         for (int i = 0; i < Format::kPerChunk; ++i) {
           valid &= rules::IsDraftProbability(Format::Score(chunk, i));
         }
       });
-  if (Thread() < EdgeCount<Format>(row)) {
+  if (Thread() < row.own_edges) {
     valid &= rules::IsDraftProbability(EdgeEntry<Format>(row, Thread()).score);
   }
-  return __syncthreads_and(valid) != 0;
+  return Reduce<Lowest>(Crew::OfTeam(), valid ? 1U : 0U) != 0;
 }
 
 // The draft at a slot, where it has to be tested against q.
@@ -66,15 +67,14 @@ struct Draft {
 
 __device__ __forceinline__ Draft DraftOf(const SampleJob& job, const Slot& slot) {
   const LogitdMatrix& probs = job.draft_probs;
-  if (probs.data == nullptr || Shared().plan.Filters().IsGreedy()) return {};
+  if (probs.data == nullptr || Shared().plan.is_greedy) return {};
   const rules::ListSpan drafts = rules::SpanFor(job.batch.drafts, slot.owner);
   if (slot.position >= drafts.length) return {};
   const int64_t row = slot.row - slot.owner;
   const int64_t id = rules::At(job.batch.drafts.ids, drafts.start + slot.position);
   Draft draft{rules::RowData(probs, row), probs.dtype};
   if (row >= probs.rows || !rules::IsToken(id, job.batch.vocabulary)) return draft;
-  // One thread reads, so that all agree even if the row is changing.
-  draft.own_q = BlockShare(Thread() == 0, rules::ElementAt(draft.q, draft.q_dtype, id));
+  draft.own_q = LeadersValue(rules::ElementAt(draft.q, draft.q_dtype, id));
   if (rules::IsDraftProbability(draft.own_q)) draft.token = static_cast<int32_t>(id);
   return draft;
 }
@@ -88,7 +88,7 @@ template <typename Format>
 __device__ __noinline__ DraftOutcome TestDraft(TokenSet<Format> kept, Draft draft) {
   const Row& row = Shared().row;
   const Plan& plan = Shared().plan;
-  const float score = BlockShare(Thread() == 0, ScoreOf<Format>(row, draft.token));
+  const float score = LeadersValue(ScoreOf<Format>(row, draft.token));
   const Dice dice{kept.highest, rules::Purpose::kResidual, 0};
   const uint64_t weight = TotalWeight(kept.source, kept.floor, dice.Scale());
   const double p = score >= kept.floor ? rules::Probability(dice.Scale(), score, weight) : 0;
@@ -100,10 +100,8 @@ __device__ __noinline__ DraftOutcome TestDraft(TokenSet<Format> kept, Draft draf
                   [&]<typename Q>(Q) { return AreDraftProbabilities<Q>(draft.q, row.length); })) {
     return {LOGITD_ROW_INVALID, -1};
   }
-  if (!kept.source.IsListed()) BoundNoise(dice);
-  __syncthreads();
   const ResidualOdds odds{weight, draft.q, draft.q_dtype};
-  return {kDraftRejected, Draw(kept.source, kept.floor, odds, dice).token};
+  return {kDraftRejected, LeadersValue(Draw(kept.source, kept.floor, odds, dice).token)};
 }
 
 }  // namespace logitd::cuda

@@ -7,6 +7,8 @@
 #include <cstdint>
 
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/list.cuh"
+#include "kernels/cuda/summarize.cuh"
 #include "kernels/cuda/visit.cuh"
 #include "kernels/cuda/workspace.cuh"
 #include "kernels/rules/noise.h"
@@ -18,9 +20,7 @@ namespace logitd::cuda {
 // Estimates are within 6e-5 of the exact key; this is safely more than twice that.
 inline constexpr float kKeyMargin = 0x1p-11F;
 
-using Winner = Entry;
-
-__device__ __forceinline__ Winner NoWinner() { return {-1, 0}; }
+using Winner = Entry;  // Token -1 if nothing contended.
 
 // One draw of the planned row. The steps below take these few words and look up the rest, which
 // would not fit in registers from one step to the next.
@@ -53,7 +53,7 @@ __device__ __forceinline__ float RoughExponential(uint64_t bits) {
   const auto uniform = [](uint64_t x) { return static_cast<float>((x >> 11) | 1) * 0x1p-53F; };
   const float u = uniform(bits);
   const float series = u * fmaf(u, fmaf(u, fmaf(u, 0.25F, 1.0F / 3), 0.5F), 1.0F);
-  return u < 0x1p-5F ? series : -__logf(uniform(~bits));
+  return u < 0x1p-5F ? series : -static_cast<float>(rules::kLn2) * RoughLog2(uniform(~bits));
 }
 
 __device__ __forceinline__ float RoughLeast(uint64_t group_bits) {
@@ -64,7 +64,7 @@ __device__ __forceinline__ float RoughGumbel(const rules::Noise& noise, int32_t 
   const uint64_t group_bits = noise.GroupBits(token >> rules::kGroupBits);
   const float own = RoughExponential(noise.TokenBits(token));
   const bool is_least = token % rules::kGroupSize == rules::LeastPosition(group_bits);
-  return -__log2f(RoughLeast(group_bits) + (is_least ? 0 : own));
+  return -RoughLog2(RoughLeast(group_bits) + (is_least ? 0 : own));
 }
 
 template <typename Odds>
@@ -98,179 +98,184 @@ __device__ __noinline__ Winner DrawExactly(Source<Format> source, float floor, f
       }
     }
   });
-  const bool is_best = best.key == BlockReduce<Highest>(best.key) && best.token != INT32_MAX;
-  // By thread as well, since a row that changes under the kernel can list a token twice.
-  const uint32_t place = is_best ? static_cast<uint32_t>(best.token) * kThreads + Thread() : ~0U;
-  const uint32_t first = BlockReduce<Lowest>(place);
-  if (first == ~0U) return NoWinner();
-  return BlockShare(place == first, Winner{best.token, best_score});
+  const Crew crew = source.crew();
+  const bool is_best = best.key == Reduce<Highest>(crew, best.key) && best.token != INT32_MAX;
+  const uint64_t own = (static_cast<uint64_t>(best.token) << 32) | __float_as_uint(best_score);
+  const uint64_t first = Reduce<Lowest>(crew, is_best ? own : ~uint64_t{0});
+  return {static_cast<int32_t>(first >> 32), __uint_as_float(static_cast<uint32_t>(first))};
 }
 
-struct Estimate {
-  Winner winner;  // None if the estimates do not settle it.
-  float key;      // The highest.
+// The two highest estimates among some entries, and which entry has the first.
+struct Leaders {
+  float best = -rules::kInfinity;
+  float second = -rules::kInfinity;
+  int32_t entry = -1;
+
+  __device__ void Enter(float key, int32_t index) {
+    if (key > best) entry = index;
+    second = fmaxf(second, fminf(key, best));
+    best = fmaxf(best, key);
+  }
+
+  __device__ Leaders OfWarp() const {
+    const float highest = WarpHighest(best);
+    const int lane = __ffs(static_cast<int>(__ballot_sync(kAllLanes, best == highest))) - 1;
+    return {highest, WarpHighest(LaneId() == lane ? second : best),
+            __shfl_sync(kAllLanes, entry, lane)};
+  }
+
+  // The winning entry, or -1 if the estimates do not settle it.
+  __device__ int32_t Settled() const { return second < best - kKeyMargin ? entry : -1; }
 };
 
 template <typename Odds>
-__device__ __noinline__ Estimate EstimateFromList(int32_t count, float floor, Odds odds,
-                                                  Dice dice) {
-  Winner own = NoWinner();
-  float best = -rules::kInfinity;
-  float second = -rules::kInfinity;
-  ForThreads(count, [&](int32_t i) {
-    const Entry entry = Shared().list[i];
-    if (!(entry.score >= floor)) return;
-    const float key = RoughKey(odds, dice, entry);
-    if (key > best) own = entry;
-    second = fmaxf(second, fminf(key, best));
-    best = fmaxf(best, key);
-  });
-  const float highest = BlockHighest(best);
-  const bool is_close = best >= highest - kKeyMargin;
-  if (__syncthreads_count(is_close) > 1) return {NoWinner(), highest};
-  return {BlockShare(is_close, second >= highest - kKeyMargin ? NoWinner() : own), highest};
-}
-
-// A cell is a power of two of noise groups: just one, unless the row is very long.
-__device__ __forceinline__ int CellBits(int32_t length) {
-  return max(rules::kGroupBits, __clz(kNoiseCells - 1) - __clz(length - 1));
-}
-
-// Bounds the noise of each cell from above, in Shared().boosts. A barrier must follow.
-__device__ __noinline__ inline void BoundNoise(Dice dice) {
-  const int32_t length = Shared().row.length;
-  const rules::Noise noise = dice.Noise();
-  // The least E of a group is at least u / 64, and u at least the high word's share of it.
-  const auto boost = [](uint32_t high_word) {
-    return (32.0F + rules::kGroupBits) - __log2f(static_cast<float>(high_word) + 0x1p-21F);
-  };
-  const auto high = [](uint64_t bits) { return static_cast<uint32_t>(bits >> 32); };
-  float* boosts = Shared().boosts;
-  const int cell_bits = CellBits(length);
-  const int32_t cells = ((length - 1) >> cell_bits) + 1;
-  if (cell_bits == rules::kGroupBits) {
-#pragma unroll 1
-    for (int32_t pair = Thread(); 2 * pair < cells; pair += kThreads) {
-      const rules::Noise::Pair bits = noise.GroupPair(pair);
-      reinterpret_cast<float2*>(boosts)[pair] = {boost(high(bits.even)), boost(high(bits.odd))};
-    }
-    return;
+__device__ __noinline__ Leaders EstimateFromList(int32_t count, float floor, Odds odds, Dice dice) {
+  Leaders own;
+  if (WarpId() * 32 < count) {
+    ForThreads(count, [&](int32_t i) {
+      const Entry entry = Shared().list[i];
+      if (entry.score >= floor) own.Enter(RoughKey(odds, dice, entry), i);
+    });
+    own = own.OfWarp();
   }
-  const int pairs = 1 << (cell_bits - rules::kGroupBits - 1);
-#pragma unroll 1
-  for (int32_t cell = Thread(); cell < cells; cell += kThreads) {
-    uint32_t least = ~0U;
-#pragma unroll 1
-    for (int pair = 0; pair < pairs; ++pair) {
-      const rules::Noise::Pair bits = noise.GroupPair(cell * pairs + pair);
-      least = min(least, min(high(bits.even), high(bits.odd)));
-    }
-    boosts[cell] = boost(least);
-  }
+  Leaders all;
+  Exchange(Crew::OfBlock(), own, [&](const Leaders& other) { all = other; });
+  return all.OfWarp();
 }
 
-// Reads the bounds of BoundNoise for a row's runs of tokens.
+// Upper bounds on the noise of this member's tokens: a boost for each cell of the row, a cell being
+// as many noise groups as a summary spans.
 template <typename Format>
 class Boosts {
  public:
   __device__ explicit Boosts(const Row& row)
-      : head_(row.head),
+      : is_aligned_(row.head == 0),
         last_token_(row.length - 1),
-        summary_bits_(row.span_bits + Format::kChunkBits),
-        cell_bits_(CellBits(row.length)) {}
+        cell_bits_(row.span_bits + Format::kChunkBits) {}
 
-  // Of a run no longer than a cell: the cell whose noise may be higher.
-  __device__ int32_t CellOf(int32_t first_token, int32_t count) const {
-    const int32_t first = first_token >> cell_bits_;
-    if (head_ == 0 || count == 1) return first;
-    const int32_t last = min(first_token + count - 1, last_token_) >> cell_bits_;
-    return Of(last) > Of(first) ? last : first;
+  // The least E of a group is at least u / 64, and u at least its high word's share.
+  static __device__ float OfGroup(uint64_t bits) {
+    const auto high_word = static_cast<float>(static_cast<uint32_t>(bits >> 32));
+    return (32.0F + rules::kGroupBits) - RoughLog2(high_word + 0x1p-21F);
   }
 
-  __device__ int32_t CellOfSummary(int32_t index) const {
-    return CellOf(head_ + (index << summary_bits_), 1 << summary_bits_);
+  // For a run of tokens no longer than a cell.
+  __device__ float Of(int32_t first_token, int32_t count) const {
+    const float* boosts = Shared().boosts;
+    const float first = boosts[first_token >> cell_bits_];
+    if (is_aligned_ || count == 1) return first;
+    return fmaxf(first, boosts[min(first_token + count - 1, last_token_) >> cell_bits_]);
   }
 
-  static __device__ float Of(int32_t cell) { return Shared().boosts[cell]; }
-  __device__ int GroupsPerCell() const { return 1 << (cell_bits_ - rules::kGroupBits); }
+  __device__ int cell_bits() const { return cell_bits_; }
 
  private:
-  int32_t head_;
+  bool is_aligned_;
   int32_t last_token_;
-  int summary_bits_;
   int cell_bits_;
 };
 
-// A key that some token reaches. Each thread looks up the luckiest token of its most promising
-// group. Those are a random 64th of all tokens, so on any row about 64 can still beat their best.
+// Fills in the boosts, and returns a key that some token reaches. For that, each thread looks up
+// the luckiest token of its most promising group. Those are a random 64th of all tokens, so on any
+// row about 64 can still beat their best.
 template <typename Format, typename Odds>
-__device__ __noinline__ float ProbeKey(float floor, Odds odds, Dice dice) {
+__device__ __noinline__ float BoundKeys(float floor, Odds odds, Dice dice) {
+  constexpr int kPairBits = rules::kGroupBits + 1;
+  Workspace& shared = Shared();
+  const Row& row = shared.row;
   const rules::Scale scale = dice.Scale();
-  const Row& row = Shared().row;
-  const Boosts<Format> boosts(row);
-  int32_t best_cell = -1;
-  float best_bound = Odds::kSureKey;
-  ForThreads(row.summaries, [&](int32_t index) {
-    const float summary = Shared().summaries[index];
-    const int32_t cell = boosts.CellOfSummary(index);
-    const float bound = scale.RoughLog2Weight(summary) + boosts.Of(cell);
-    if (summary >= floor && bound > best_bound) {
-      best_cell = cell;
-      best_bound = bound;
-    }
-  });
-  float key = Odds::kSureKey;
-#pragma unroll 1
-  for (int i = 0; best_cell >= 0 && i < boosts.GroupsPerCell(); ++i) {
-    const int32_t group = best_cell * boosts.GroupsPerCell() + i;
-    const uint64_t bits = dice.Noise().GroupBits(group);
-    const int32_t token = group * rules::kGroupSize + rules::LeastPosition(bits);
-    if (token >= row.length) break;
-    const float score = UneditedScore<Format>(row, token);
-    if (score >= floor)
-      key = fmaxf(key, odds.Rough(scale, {token, score}) - __log2f(RoughLeast(bits)));
+  const int groups_bits = Boosts<Format>(row).cell_bits() - rules::kGroupBits;
+  if (groups_bits > 0) {
+    ForThreads(kMaxSummaries, [&](int i) { shared.boosts[i] = 0; });
+    __syncthreads();
   }
-  return BlockHighest(key);
+
+  // Edits can be anywhere. Other tokens are within a chunk of the slice.
+  const bool needs_all = row.overlay.edit_count > 0;
+  const int32_t begin = needs_all ? 0 : row.begin << Format::kChunkBits;
+  const int32_t end = min(row.length, needs_all ? INT32_MAX : FirstToken<Format>(row, row.end + 1));
+  const int32_t first_summary = row.begin >> row.span_bits;
+  const int32_t summaries = row.Summaries();
+  float best_bound = Odds::kSureKey;
+  int32_t best_group = -1;
+  uint64_t best_bits = 0;
+  const auto consider = [&](int32_t group, uint64_t bits) {
+    const float boost = Boosts<Format>::OfGroup(bits);
+    const int32_t cell = group >> groups_bits;
+    if (groups_bits == 0) {
+      shared.boosts[cell] = boost;
+    } else {
+      AtomicRaise(shared.boosts[cell], boost);
+    }
+    const int32_t index = cell - first_summary;
+    const float summary = index >= 0 && index < summaries ? shared.summaries[index] : NAN;
+    const float bound = scale.RoughLog2Weight(summary) + boost;
+    if (summary >= floor && bound > best_bound) {
+      best_bound = bound;
+      best_group = group;
+      best_bits = bits;
+    }
+  };
+#pragma unroll 1
+  for (int32_t pair = (begin >> kPairBits) + Thread(); (pair << kPairBits) < end;
+       pair += kThreads) {
+    const rules::Noise::Pair bits = dice.Noise().GroupPair(pair);
+    consider(2 * pair, bits.even);
+    consider(2 * pair + 1, bits.odd);
+  }
+
+  float key = Odds::kSureKey;
+  const int32_t token = best_group * rules::kGroupSize + rules::LeastPosition(best_bits);
+  if (best_group >= 0 && token < row.length) {
+    const Entry entry{token, UneditedScore<Format>(row, token)};
+    const float gumbel = -RoughLog2(RoughLeast(best_bits));
+    if (entry.score >= floor) key = fmaxf(key, odds.Rough(scale, entry) + gumbel);
+  }
+  return HighestOf(Crew::OfTeam(), key);
 }
 
-// Lists the tokens whose z and noise bound come to `needed`, and returns how many there are.
+// Lists the tokens whose z and boost come to `needed`, and returns how many there are.
 template <typename Format>
 __device__ __noinline__ int32_t ListContenders(float floor, float needed, Dice dice) {
-  const rules::Scale scale = dice.Scale();
   const Boosts<Format> boosts(Shared().row);
-  const auto contends = [&](float score, float boost) {
-    return score >= floor && scale.RoughLog2Weight(score) >= needed - boost;
+  const float temperature = Shared().plan.Real(kTemperature);
+  const auto least_score = [&](float boost) {
+    const float log_weight = (needed - boost) * static_cast<float>(rules::kLn2);
+    return fmaxf(floor, __fmaf_rd(log_weight, temperature, dice.highest));
   };
   Source<Format>().ForWanted(
-      [&](int32_t index, float summary) {
-        return contends(summary, boosts.Of(boosts.CellOfSummary(index)));
+      [&](int32_t first_token, float summary) {
+        return summary >= least_score(boosts.Of(first_token, 1 << boosts.cell_bits()));
       },
       [&](int32_t first_token, const auto& scores) {
-        const float boost = boosts.Of(boosts.CellOf(first_token, CountOf(scores)));
-        const auto test = [&](int32_t /*token*/, float score) { return contends(score, boost); };
-        AppendToList(Choose(first_token, scores, test), first_token, scores);
+        const float least = least_score(boosts.Of(first_token, CountOf(scores)));
+        Append(Shared().list, kListCapacity, first_token, scores,
+               [least](int32_t /*token*/, float score) { return score >= least; });
       });
-  return FinishClaims();
+  return FinishList(Crew::OfTeam());
 }
 
-// Draws among the tokens at or above `floor`. A source that is not listed needs BoundNoise first,
-// and costs the list its contents.
+// Draws among the tokens at or above `floor`. A source that is not listed costs the list its
+// contents.
 template <typename Format, typename Odds>
 __device__ __forceinline__ Winner Draw(Source<Format> source, float floor, Odds odds, Dice dice) {
   const bool is_listed = source.IsListed();
-  float reached = is_listed ? -rules::kInfinity : ProbeKey<Format>(floor, odds, dice);
+  float reached = is_listed ? -rules::kInfinity : BoundKeys<Format>(floor, odds, dice);
   // If the contenders overflow the list, the best of those that fit rules out most of the others.
 #pragma unroll 1
   for (int attempt = 0; attempt < 3; ++attempt) {
-    const int32_t count =
-        is_listed ? source.listed
-                  : ListContenders<Format>(floor, reached - (kKeyMargin + Odds::kSlack), dice);
-    const Estimate estimate = EstimateFromList(min(count, kListCapacity), floor, odds, dice);
-    reached = fmaxf(reached, estimate.key);
-    if (count > kListCapacity) continue;
-    if (estimate.winner.token >= 0) return estimate.winner;
-    source.listed = count;
-    break;
+    const float needed = reached - (kKeyMargin + Odds::kSlack);
+    const int32_t count = is_listed ? source.listed : ListContenders<Format>(floor, needed, dice);
+    const Leaders leaders = EstimateFromList(min(count, kListCapacity), floor, odds, dice);
+    if (count <= kListCapacity) {
+      if (leaders.Settled() < 0) {
+        return DrawExactly<Format>({count}, floor, leaders.best - kKeyMargin, odds, dice);
+      }
+      const Winner winner = Shared().list[leaders.entry];
+      __syncthreads();
+      return winner;
+    }
+    reached = fmaxf(reached, HighestOf(Crew::OfTeam(), leaders.best));
   }
   return DrawExactly(source, floor, reached - kKeyMargin, odds, dice);
 }
@@ -278,28 +283,14 @@ __device__ __forceinline__ Winner Draw(Source<Format> source, float floor, Odds 
 // The lowest token that has the highest score.
 template <typename Format>
 __device__ __noinline__ int32_t FindGreedy(float highest) {
-  constexpr uint32_t kNone = ~0U;
-  const Workspace& shared = Shared();
-  uint32_t first_summary = kNone;
-  ForThreads(shared.row.summaries, [&](int32_t index) {
-    if (shared.summaries[index] == highest) {
-      first_summary = min(first_summary, static_cast<uint32_t>(index));
+  uint32_t token = ~0U;
+  Source<Format>().ForEach(highest, [&](int32_t first_token, const auto& scores) {
+    const auto is_highest = [&](int32_t /*token*/, float score) { return score >= highest; };
+    if (const uint32_t chosen = Choose(first_token, scores, is_highest); chosen != 0) {
+      token = min(token, static_cast<uint32_t>(first_token + __ffs(static_cast<int>(chosen)) - 1));
     }
   });
-  first_summary = BlockReduce<Lowest>(first_summary);
-
-  uint32_t token = kNone;
-  Source<Format>().ForWanted(
-      [&](int32_t index, float /*summary*/) {
-        return static_cast<uint32_t>(index) == first_summary;
-      },
-      [&](int32_t first_token, const auto& scores) {
-        const auto is_highest = [&](int32_t /*token*/, float score) { return score >= highest; };
-        if (const uint32_t chosen = Choose(first_token, scores, is_highest); chosen != 0) {
-          token = min(token, static_cast<uint32_t>(first_token + __ffs(chosen) - 1));
-        }
-      });
-  return static_cast<int32_t>(BlockReduce<Lowest>(token));
+  return static_cast<int32_t>(Reduce<Lowest>(Crew::OfTeam(), token));
 }
 
 }  // namespace logitd::cuda

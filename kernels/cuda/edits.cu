@@ -1,11 +1,14 @@
 // Turns a row's lists (allowed and banned IDs, biases, history) into an Overlay: a mask of the
 // tokens that keep their logit, and an entry for each token that gets another score.
 //
-// The work is in proportion to the lists, plus a bit for each token of the vocabulary.
+// Each member of the team keeps bitmaps of one stretch of the vocabulary at a time. The work is in
+// proportion to the lists, plus a bit for each token.
 #include <cstdint>
 
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/format.cuh"
 #include "kernels/cuda/grid.h"
+#include "kernels/cuda/id_lists.cuh"
 #include "kernels/cuda/jobs.h"
 #include "kernels/cuda/slot.cuh"
 #include "kernels/rules/arrays.h"
@@ -15,284 +18,373 @@
 namespace logitd::cuda {
 namespace {
 
-constexpr int kWordsPerThread = kEditTileWords / kThreads;
-constexpr int32_t kTileTokens = kEditTileWords * 32;
+// A quad is 16 bytes of a bitmap.
+constexpr int kQuadTokens = 128;
+constexpr int kQuads = kEditQuadsPerThread * kThreads;
+constexpr int kWords = 4 * kQuads;
+constexpr int kCountsAtOnce = 2 * kWords;
 
-// A bit for each token of one tile of the vocabulary.
-struct Bitmaps {
-  uint32_t allowed[kEditTileWords];
-  uint32_t seen[kEditTileWords];
-  uint32_t edited[kEditTileWords];
-  union {
-    uint32_t listed[kEditTileWords];       // By the list in hand; clear between lists.
-    uint32_t first_entry[kEditTileWords];  // Once `edited` is final.
+struct Desk {
+  union alignas(16) {
+    struct {
+      uint32_t allowed[kWords];
+      uint32_t listed[kWords];  // By the list in hand; clear between lists.
+    } marks;
+    uint32_t counts[kCountsAtOnce];  // By entry, once the marks have served.
   };
+  alignas(16) uint32_t seen[kWords];
+  alignas(16) uint32_t edited[kWords];
+  int32_t first_entry[kQuads];
+
+  rules::ListSpan spans[kLists];
+  float penalties[3];
+  rules::RowMask masks[2];
 };
 
-__device__ __forceinline__ Bitmaps& Bits() { return *static_cast<Bitmaps*>(DynamicSharedMemory()); }
+__device__ __forceinline__ Desk& Shared() { return *static_cast<Desk*>(DynamicSharedMemory()); }
 
-__device__ __forceinline__ uint32_t BitOf(int32_t token) { return 1U << (token & 31); }
+__device__ __forceinline__ Chunk& Quad(uint32_t* bitmap, int quad) {
+  return reinterpret_cast<Chunk*>(bitmap)[quad];
+}
+
+__device__ __forceinline__ uint32_t BitOf(int32_t bit) { return 1U << (bit & 31); }
+
+// Each warp fetches one of the row's values, since each takes a trip or two to memory.
+__device__ __forceinline__ void FetchParameters(const EditJob& job, const Slot& slot) {
+  Desk& desk = Shared();
+  const int warp = __shfl_sync(kAllLanes, WarpId(), 0);
+  static_assert(kLists + 5 <= kWarps);
+  if (warp < kLists) {
+    const LogitdLists& lists = job.lists[warp];
+    rules::ListSpan span = rules::SpanFor(lists, slot.owner);
+    if (warp == kDrafts) span.length = rules::Min<int64_t>(span.length, slot.position);
+    if (LaneId() == 0) desk.spans[warp] = span;
+    const int64_t id_bytes = lists.ids.wide ? 8 : 4;
+#pragma unroll 1
+    for (int64_t byte = LaneId() * 128; byte < rules::Min<int64_t>(span.length * id_bytes, 1 << 17);
+         byte += 32 * 128) {
+      PrefetchToL2(static_cast<const char*>(lists.ids.data) + span.start * id_bytes + byte);
+    }
+    if (lists.biases != nullptr && LaneId() * 32 < span.length)
+      PrefetchToL2(lists.biases + span.start + LaneId() * 32);
+  } else if (const int i = warp - kLists; LaneId() == 0 && i < 3) {
+    desk.penalties[i] = rules::ValueFor(job.penalties[i], slot.owner);
+  } else if (LaneId() == 0 && i == 3) {
+    desk.masks[0] = rules::MaskFor(job.batch.bitmask, slot.row);
+  } else if (LaneId() == 0 && i == 4) {
+    desk.masks[1] = rules::MaskFor(job.prompt_mask, slot.owner);
+  }
+  __syncthreads();
+}
 
 class Editor {
  public:
   __device__ Editor(const EditJob& job, const Slot& slot)
-      : batch_(job.batch),
-        shaping_(job.shaping),
-        slot_(slot),
+      : job_(job),
+        logits_(rules::RowData(job.batch.logits, slot.row)),
         out_(job.batch.edits),
-        penalties_(rules::PenaltiesFor(job.shaping, slot.owner)),
-        prompt_mask_(rules::MaskFor(job.shaping.prompt_mask, slot.owner)),
-        vocabulary_(job.batch.vocabulary),
-        valid_(prompt_mask_.valid) {}
+        penalties_{Shared().penalties[0], Shared().penalties[1], Shared().penalties[2]},
+        tokens_(job.batch.vocabulary),
+        valid_(Shared().masks[1].valid && Shared().spans[Thread() % kLists].valid) {}
 
   __device__ __forceinline__ void Run() {
-    bool restricts = false;
-    for (int i = 0; i < 2; ++i) {
-      restricts |= Span(shaping_.allowed_token_ids[i]).present;
-      restricts |= Span(shaping_.banned_token_ids[i]).length > 0;
-      has_bias_ |= Span(shaping_.logit_bias[i]).length > 0;
-    }
-    const bool has_prompt = Span(shaping_.prompt_ids).length > 0 || prompt_mask_.present;
-    const bool has_output = Span(shaping_.output_ids).length > 0 || slot_.position > 0;
+    const rules::ListSpan* spans = Shared().spans;
+    const bool has_output = Has(kOutput) || Has(kDrafts);
+    const bool has_history = has_output || Has(kPrompt) || Shared().masks[1].present;
     has_counts_ = has_output && penalties_.UsesCounts();
-    const bool has_mask = restricts || has_bias_ || has_counts_ ||
-                          (penalties_.UsesPrompt() && (has_prompt || has_output));
+    const bool has_mask = spans[kAllowed].present || spans[kAllowed + 1].present || Has(kBanned) ||
+                          Has(kBanned + 1) || Has(kBias) || Has(kBias + 1) || has_counts_ ||
+                          (has_history && penalties_.UsesPrompt());
 
     int32_t entries = 0;
-    for (tile_ = 0; has_mask && tile_ < vocabulary_; tile_ += kTileTokens) {
-      MarkTokens();
-      const int32_t end = PlaceEntries(entries);
-      if (end > entries) ScoreEntries(entries, end);
-      entries = end;
-      __syncthreads();
+    if (has_mask) {
+      const int32_t all_quads = job_.batch.edits.mask_words / 4;
+      const int32_t share = min(kQuads, (all_quads + Team::Size() - 1) / Team::Size());
+#pragma unroll 1
+      for (int32_t done = 0; done < all_quads; done += share * Team::Size()) {
+        const int32_t first_quad = done + share * Team::Rank();
+        quads_ = max(0, min(share, all_quads - first_quad));
+        first_token_ = first_quad * kQuadTokens;
+        tokens_ = quads_ * kQuadTokens;
+        MarkTokens();
+        const auto [begin, end] = PlaceEntries(entries);
+        if (end > begin) ScoreEntries(begin, end);
+        __syncthreads();
+      }
+    } else if (Team::IsLeader()) {
+      // Lists that change nothing must still be valid.
+      ForEach(kPrompt, [](int32_t /*bit*/, int64_t /*at*/) {});
+      ForEachOutput([](int32_t /*bit*/, uint32_t /*count*/) {});
     }
-    // Lists that change nothing must still be valid.
-    if (!has_mask) {
-      ForEach(shaping_.prompt_ids, [](int32_t, int64_t) {});
-      ForEachOutput([](int32_t, uint32_t) {});
-    }
-    const bool valid = __syncthreads_and(valid_) != 0;
-    if (Thread() == 0) *out_.header = {entries, has_mask, valid};
+    const bool valid = Reduce<Lowest>(Crew::OfTeam(), valid_ ? 1U : 0U) != 0;
+    if (IsWriter()) *out_.header = {entries, has_mask, valid};
+    Crew::OfTeam().Sync();
   }
 
  private:
-  __device__ rules::ListSpan Span(const LogitdLists& lists) {
-    const rules::ListSpan span = rules::SpanFor(lists, slot_.owner);
-    valid_ &= span.valid;
-    return span;
-  }
+  static __device__ bool Has(int list) { return Shared().spans[list].length > 0; }
 
-  // Checks each ID, and calls use(token - tile_, index into the list's arrays) for this tile's.
+  // Calls use(bit of the stretch, index into the list's arrays) for the IDs in this stretch.
   template <typename Use>
-  __device__ __forceinline__ void ForEach(const LogitdLists& lists, rules::ListSpan span, Use use) {
-    for (int64_t base = Thread(); base < span.length; base += kThreads * kLoadsInFlight) {
-      int64_t ids[kLoadsInFlight];
-#pragma unroll
-      for (int i = 0; i < kLoadsInFlight; ++i) {
-        ids[i] =
-            rules::At(lists.ids, span.start + rules::Min(base + i * kThreads, span.length - 1));
-      }
-#pragma unroll
-      for (int i = 0; i < kLoadsInFlight; ++i) {
-        const int64_t at = base + i * kThreads;
-        if (!rules::IsToken(ids[i], vocabulary_)) {
-          valid_ = false;
-        } else if (const int32_t token = static_cast<int32_t>(ids[i]) - tile_;
-                   at < span.length && token >= 0 && token < kTileTokens) {
-          use(token, span.start + at);
-        }
-        if (lists.counts.data != nullptr && at < span.length) {
-          valid_ &= rules::IsCount(rules::At(lists.counts, span.start + at));
-        }
-      }
+  __device__ __forceinline__ void ForEach(int list, Use use) {
+    const auto in_stretch = [&](int32_t token, int64_t at) {
+      if (const int32_t bit = token - first_token_; bit >= 0 && bit < tokens_) use(bit, at);
+    };
+    if (!ForEachToken(job_.lists[list], Shared().spans[list], job_.batch.vocabulary, in_stretch)) {
+      valid_ = false;
     }
   }
 
-  template <typename Use>
-  __device__ __forceinline__ void ForEach(const LogitdLists& lists, Use use) {
-    ForEach(lists, Span(lists), use);
-  }
-
-  // Calls use(token - tile_, count) for the output so far, which includes the earlier drafts.
+  // Calls use(bit, count) for the output so far, which includes the earlier drafts.
   template <typename Use>
   __device__ __forceinline__ void ForEachOutput(Use use) {
-    const LogitdInts& counts = shaping_.output_ids.counts;
-    ForEach(shaping_.output_ids, [&](int32_t token, int64_t at) {
-      const auto count = static_cast<uint32_t>(counts.data != nullptr ? rules::At(counts, at) : 1);
-      if (count > 0) use(token, count);
-    });
-    if (slot_.position == 0) return;
-    rules::ListSpan earlier = Span(batch_.drafts);
-    earlier.length = rules::Min<int64_t>(earlier.length, slot_.position);
-    ForEach(batch_.drafts, earlier, [&](int32_t token, int64_t /*at*/) { use(token, 1); });
+#pragma unroll 1
+    for (int list = kOutput; list <= kDrafts; ++list) {
+      const LogitdInts counts = list == kOutput ? job_.lists[kOutput].counts : LogitdInts{};
+      ForEach(list, [&](int32_t bit, int64_t at) {
+        const int64_t count = counts.data != nullptr ? rules::At(counts, at) : 1;
+        valid_ &= rules::IsCount(count);
+        if (count != 0) use(bit, static_cast<uint32_t>(count));
+      });
+    }
   }
 
-  // Hands each word of `listed` to use(index, word), and clears it.
-  template <typename Use>
-  __device__ __forceinline__ void DrainListed(Use use) {
+  // Combines the listed tokens into a bitmap, and clears them.
+  template <typename Combine>
+  __device__ __forceinline__ void DrainListed(uint32_t* bitmap, Combine combine) const {
     __syncthreads();
-    for (int i = Thread(); i < kEditTileWords; i += kThreads) {
-      use(i, Bits().listed[i]);
-      Bits().listed[i] = 0;
+    ForThreads(quads_, [&](int quad) {
+      Chunk bits = Quad(bitmap, quad);
+      const Chunk listed = Quad(Shared().marks.listed, quad);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) bits.words[i] = combine(bits.words[i], listed.words[i]);
+      Quad(bitmap, quad) = bits;
+      Quad(Shared().marks.listed, quad) = {};
+    });
+    __syncthreads();
+  }
+
+  __device__ __forceinline__ Chunk LoadQuad(const rules::RowMask& mask, int quad) const {
+    Chunk bits;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int32_t word = first_token_ / 32 + 4 * quad + i;
+      bits.words[i] = LoadOrZero(mask.words + word, word < mask.width);
     }
-    __syncthreads();
+    return bits;
   }
 
   __device__ __forceinline__ void MarkTokens() {
-    Bitmaps& bits = Bits();
-    const rules::RowMask mask = rules::MaskFor(shaping_.bitmask, slot_.row);
+    Desk& desk = Shared();
     const bool uses_prompt = penalties_.UsesPrompt();
+    ForThreads(quads_, [&](int quad) {
+      Chunk bits = desk.masks[0].present ? LoadQuad(desk.masks[0], quad) : ChunkOf(~0U);
+      Quad(desk.seen, quad) = uses_prompt ? LoadQuad(desk.masks[1], quad) : Chunk{};
 #pragma unroll
-    for (int j = 0; j < kWordsPerThread; ++j) {
-      const int i = j * kThreads + Thread();
-      const int32_t word = tile_ / 32 + i;
-      const int32_t left = vocabulary_ - word * 32;
-      const uint32_t real = left >= 32 ? ~0U : (1U << max(left, 0)) - 1;
-      bits.allowed[i] = mask.present ? mask.Word(word) & real : real;
-      bits.seen[i] = uses_prompt && prompt_mask_.present ? prompt_mask_.Word(word) : 0;
-      bits.edited[i] = 0;
-      bits.listed[i] = 0;
-    }
+      for (int i = 0; i < 4; ++i) {
+        const int32_t real = job_.batch.vocabulary - (first_token_ + quad * kQuadTokens + 32 * i);
+        if (real < 32) bits.words[i] &= BitOf(max(real, 0)) - 1;
+      }
+      Quad(desk.marks.allowed, quad) = bits;
+      Quad(desk.marks.listed, quad) = {};
+      Quad(desk.edited, quad) = {};
+    });
     __syncthreads();
 
-    const auto ban = [&](int32_t token) { atomicAnd(&bits.allowed[token >> 5], ~BitOf(token)); };
-    const auto list = [&](int32_t token) {
-      return (atomicOr(&bits.listed[token >> 5], BitOf(token)) & BitOf(token)) == 0;
+    const auto set = [](uint32_t* bitmap, int32_t bit) {
+      return (atomicOr(bitmap + (bit >> 5), BitOf(bit)) & BitOf(bit)) == 0;
     };
+    const auto ban = [&](int32_t bit) { atomicAnd(desk.marks.allowed + (bit >> 5), ~BitOf(bit)); };
 #pragma unroll 1
     for (int i = 0; i < 2; ++i) {
-      if (const LogitdLists& allowed = shaping_.allowed_token_ids[i]; Span(allowed).present) {
-        ForEach(allowed, [&](int32_t token, int64_t /*at*/) { list(token); });
-        DrainListed([&](int word, uint32_t listed) { bits.allowed[word] &= listed; });
+      if (desk.spans[kAllowed + i].present) {
+        ForEach(kAllowed + i, [&](int32_t bit, int64_t /*at*/) { set(desk.marks.listed, bit); });
+        DrainListed(desk.marks.allowed, [](uint32_t a, uint32_t b) { return a & b; });
       }
-      ForEach(shaping_.banned_token_ids[i], [&](int32_t token, int64_t /*at*/) { ban(token); });
-      if (const LogitdLists& bias = shaping_.logit_bias[i]; Span(bias).length > 0) {
-        ForEach(bias, [&](int32_t token, int64_t at) {
-          const bool is_new = list(token);
-          valid_ &= is_new && rules::IsBias(bias.biases[at]);
-          if (bias.biases[at] == -rules::kInfinity) ban(token);
+      ForEach(kBanned + i, [&](int32_t bit, int64_t /*at*/) { ban(bit); });
+      if (Has(kBias + i)) {
+        ForEach(kBias + i, [&](int32_t bit, int64_t at) {
+          const float bias = job_.lists[kBias + i].biases[at];
+          const bool is_new = set(desk.marks.listed, bit);
+          valid_ &= is_new && rules::IsBias(bias);
+          if (bias == -rules::kInfinity) ban(bit);
         });
-        DrainListed([&](int word, uint32_t listed) { bits.edited[word] |= listed; });
+        DrainListed(desk.edited, [](uint32_t a, uint32_t b) { return a | b; });
       }
     }
-
-    const auto see = [&](int32_t token) { atomicOr(&bits.seen[token >> 5], BitOf(token)); };
-    ForEach(shaping_.prompt_ids, [&](int32_t token, int64_t /*at*/) {
-      if (uses_prompt) see(token);
+    ForEach(kPrompt, [&](int32_t bit, int64_t /*at*/) {
+      if (uses_prompt) set(desk.seen, bit);
     });
-    ForEachOutput([&](int32_t token, uint32_t /*count*/) {
-      if (uses_prompt || has_counts_) see(token);
+    ForEachOutput([&](int32_t bit, uint32_t /*count*/) {
+      if (uses_prompt || has_counts_) set(desk.seen, bit);
     });
     __syncthreads();
   }
 
-  // Writes the mask, and an entry with no bias for each edited token. Returns where they end.
-  __device__ __forceinline__ int32_t PlaceEntries(int32_t begin) {
-    Bitmaps& bits = Bits();
+  struct Range {
+    int32_t begin;
+    int32_t end;
+  };
+
+  // Writes the mask, and an entry with no bias for each edited token. Adds the whole team's entries
+  // to `entries`, and returns this member's.
+  __device__ __forceinline__ Range PlaceEntries(int32_t& entries) const {
+    Desk& desk = Shared();
+    const int first = Thread() * ((quads_ + kThreads - 1) / kThreads);
+    const int last = min(quads_, first + (quads_ + kThreads - 1) / kThreads);
     int32_t own = 0;
-    for (int i = Thread() * kWordsPerThread; i < (Thread() + 1) * kWordsPerThread; ++i) {
-      bits.edited[i] = (bits.edited[i] | bits.seen[i]) & bits.allowed[i];
-      bits.first_entry[i] = own;
-      own += __popc(bits.edited[i]);
+#pragma unroll 1
+    for (int quad = first; quad < last; ++quad) {
+      Chunk edited = Quad(desk.edited, quad);
+      Chunk plain = Quad(desk.marks.allowed, quad);
+      const Chunk seen = Quad(desk.seen, quad);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        edited.words[i] = (edited.words[i] | seen.words[i]) & plain.words[i];
+        plain.words[i] &= ~edited.words[i];
+        own += __popc(edited.words[i]);
+      }
+      Quad(desk.edited, quad) = edited;
+      reinterpret_cast<Chunk*>(out_.mask)[first_token_ / kQuadTokens + quad] = plain;
     }
     int32_t total = 0;
-    const int32_t before = begin + BlockPrefixSum(own, total);
-    for (int i = Thread() * kWordsPerThread; i < (Thread() + 1) * kWordsPerThread; ++i) {
-      bits.first_entry[i] += before;
+    int32_t entry = BlockPrefixSum(own, total);
+
+    // The members' entries follow one another.
+    const Crew team = Crew::OfTeam();
+    auto* board = Boards::Next<int32_t>(team);
+    if (Thread() == 0) board->value = total;
+    team.Sync();
+    const int32_t of_member = LaneId() < team.size ? team.Read(LaneId(), *board).value : 0;
+    const int32_t begin = entries + WarpReduce<Add>(LaneId() < Team::Rank() ? of_member : 0);
+    entries += WarpReduce<Add>(of_member);
+
+    entry += begin;
+#pragma unroll 1
+    for (int quad = first; quad < last; ++quad) {
+      desk.first_entry[quad] = entry;
+#pragma unroll
+      for (const uint32_t word : Quad(desk.edited, quad).words) entry += __popc(word);
     }
     __syncthreads();
 
-    const auto* logits = static_cast<const char*>(rules::RowData(batch_.logits, slot_.row));
-    const int words = min(kEditTileWords, batch_.edits.mask_words - tile_ / 32);
-    for (int i = Thread(); i < words; i += kThreads) {
-      const int32_t first_token = tile_ + i * 32;
-      uint32_t edited = bits.edited[i];
-      out_.mask[first_token / 32] = static_cast<int32_t>(bits.allowed[i] & ~edited);
-      if (edited != 0)
-        PrefetchToL2(logits + first_token * rules::ElementBytes(batch_.logits.dtype));
-      for (uint32_t entry = bits.first_entry[i]; edited != 0; edited &= edited - 1) {
-        out_.entries[entry++] = {first_token + __ffs(static_cast<int>(edited)) - 1, 0};
+    // By word, since common tokens crowd the first quads.
+    ForThreads(4 * quads_, [&](int word) {
+      uint32_t bits = desk.edited[word];
+      if (bits == 0) return;
+      const int32_t token = first_token_ + 32 * word;
+      PrefetchToL2(static_cast<const char*>(logits_) +
+                   token * rules::ElementBytes(job_.batch.logits.dtype));
+      for (Entry* next = out_.entries + EntriesBefore(32 * word); bits != 0; bits &= bits - 1) {
+        *next++ = {token + __ffs(static_cast<int>(bits)) - 1, 0};
       }
-    }
-    for (int32_t i = Thread(); has_counts_ && i < total; i += kThreads) out_.counts[begin + i] = 0;
+    });
     __syncthreads();
-    return begin + total;
+    return {begin, begin + total};
   }
 
-  // -1 for a token of the tile that is not allowed.
-  static __device__ int32_t EntryOf(int32_t token) {
-    const uint32_t edited = Bits().edited[token >> 5];
-    if ((edited & BitOf(token)) == 0) return -1;
-    return static_cast<int32_t>(Bits().first_entry[token >> 5]) +
-           __popc(edited & (BitOf(token) - 1));
+  static __device__ int32_t EntriesBefore(int32_t bit) {
+    const Chunk edited = Quad(Shared().edited, bit / kQuadTokens);
+    int32_t entries = Shared().first_entry[bit / kQuadTokens];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int lower = min(max(bit % kQuadTokens - 32 * i, 0), 32);
+      entries += __popc(edited.words[i] & static_cast<uint32_t>((uint64_t{1} << lower) - 1));
+    }
+    return entries;
+  }
+
+  // -1 for a token that is not allowed.
+  static __device__ int32_t EntryOf(int32_t bit) {
+    return (Shared().edited[bit >> 5] & BitOf(bit)) != 0 ? EntriesBefore(bit) : -1;
   }
 
   __device__ __forceinline__ void ScoreEntries(int32_t begin, int32_t end) {
 #pragma unroll 1
-    for (int i = 0; has_bias_ && i < 2; ++i) {
-      const LogitdLists& bias = shaping_.logit_bias[i];
-      ForEach(bias, [&](int32_t token, int64_t at) {
-        if (const int32_t entry = EntryOf(token); entry >= 0) {
-          out_.entries[entry].score = rules::AddBias(out_.entries[entry].score, bias.biases[at]);
+    for (int list = kBias; list < kBias + 2; ++list) {
+      if (!Has(list)) continue;
+      ForEach(list, [&](int32_t bit, int64_t at) {
+        if (const int32_t entry = EntryOf(bit); entry >= 0) {
+          float& bias = out_.entries[entry].score;
+          bias = rules::AddBias(bias, job_.lists[list].biases[at]);
         }
       });
       __syncthreads();
     }
-    if (has_counts_) {
-      ForEachOutput([&](int32_t token, uint32_t count) {
-        if (const int32_t entry = EntryOf(token); entry >= 0) atomicAdd(out_.counts + entry, count);
-      });
-      __syncthreads();
-    }
 
-    const void* logits = rules::RowData(batch_.logits, slot_.row);
-    for (int32_t base = begin + Thread(); base < end; base += kThreads * kLoadsInFlight) {
-      Entry entries[kLoadsInFlight];
-      uint32_t counts[kLoadsInFlight];
-      float values[kLoadsInFlight];
-#pragma unroll
-      for (int i = 0; i < kLoadsInFlight; ++i) {
-        const int32_t at = base + i * kThreads < end ? base + i * kThreads : base;
-        entries[i] = out_.entries[at];
-        counts[i] = has_counts_ ? __ldcg(out_.counts + at) : 0;
+    uint32_t* counts = Shared().counts;
+#pragma unroll 1
+    for (; begin < end; begin += kCountsAtOnce) {
+      const int32_t size = min(end - begin, kCountsAtOnce);
+      if (has_counts_) {
+        __syncthreads();
+        ForThreads((size + 3) / 4, [&](int quad) { Quad(counts, quad) = {}; });
+        __syncthreads();
+        ForEachOutput([&](int32_t bit, uint32_t count) {
+          if (const int32_t i = EntryOf(bit) - begin; i >= 0 && i < size)
+            atomicAdd(counts + i, count);
+        });
+        __syncthreads();
       }
+      ApplyEdits(out_.entries + begin, size);
+    }
+  }
+
+  // Replaces each entry's bias by its score.
+  __device__ __forceinline__ void ApplyEdits(Entry* entries, int32_t size) const {
+    const int32_t dtype = job_.batch.logits.dtype;
+#pragma unroll 1
+    for (int32_t base = Thread(); base < size; base += kThreads * kLoadsInFlight) {
+      Entry own[kLoadsInFlight];
+      float logits[kLoadsInFlight];
 #pragma unroll
       for (int i = 0; i < kLoadsInFlight; ++i) {
-        values[i] = rules::ElementAt(logits, batch_.logits.dtype, entries[i].token);
+        own[i] = entries[base + i * kThreads < size ? base + i * kThreads : base];
       }
+      WithFormat(dtype, [&]<typename Format>(Format) {
+        const auto* row = static_cast<const typename Format::Element*>(logits_);
+#pragma unroll
+        for (int i = 0; i < kLoadsInFlight; ++i)
+          logits[i] = Format::Score(__ldg(row + own[i].token));
+      });
 #pragma unroll
       for (int i = 0; i < kLoadsInFlight; ++i) {
-        if (base + i * kThreads >= end) break;
-        const int32_t token = entries[i].token - tile_;
-        const bool seen = (Bits().seen[token >> 5] & BitOf(token)) != 0;
-        out_.entries[base + i * kThreads].score =
-            rules::EditedScore(values[i], entries[i].score, seen, counts[i], penalties_);
+        const int32_t at = base + i * kThreads;
+        if (at >= size) break;
+        const int32_t bit = own[i].token - first_token_;
+        const bool seen = (Shared().seen[bit >> 5] & BitOf(bit)) != 0;
+        entries[at].score = rules::EditedScore(logits[i], own[i].score, seen,
+                                               has_counts_ ? Shared().counts[at] : 0, penalties_);
       }
     }
   }
 
-  const Batch& batch_;
-  const LogitdShaping& shaping_;
-  const Slot slot_;
+  const EditJob& job_;
+  const void* logits_;
   const SlotEdits out_;
   const rules::Penalties penalties_;
-  const rules::RowMask prompt_mask_;
-  const int32_t vocabulary_;
-  int32_t tile_ = 0;  // Its first token.
-  bool valid_;        // As far as this thread has seen.
-  bool has_bias_ = false;
+  // This member's stretch.
+  int32_t first_token_ = 0;
+  int32_t tokens_;
+  int32_t quads_ = 0;
+  bool valid_;  // As far as this thread has seen.
   bool has_counts_ = false;
 };
 
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     EditKernel(const __grid_constant__ EditJob job) {
-  if (const Slot slot = FindSlot(job.batch); slot.row >= 0) Editor(job, slot).Run();
+  Boards::Open();
+  const Slot slot = FindSlot(job.batch);
+  if (slot.row < 0) return;
+  FetchParameters(job, slot);
+  Editor(job, slot).Run();
 }
 
 }  // namespace
 
 cudaError_t LaunchEdits(const EditJob& job, cudaStream_t stream) {
-  return GridOf<EditKernel>(sizeof(Bitmaps)).Launch(&job, job.batch.slots, 0, stream);
+  return GridOf<EditKernel>(sizeof(Desk))
+      .Launch(&job, job.batch.slots, job.batch.RowBytes(), stream);
 }
 
 }  // namespace logitd::cuda

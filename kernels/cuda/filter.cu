@@ -1,5 +1,5 @@
-// Filter: the team reads the row, its leader finds the cut, and the team writes the row. Only the
-// chunks that hold a kept token are read twice.
+// Filter: finds a row's cut, and writes the row. Only the chunks that hold a kept token are read
+// twice.
 #include <cstdint>
 
 #include "kernels/api/call.h"
@@ -24,14 +24,14 @@ struct Decision {
 };
 
 template <typename Format>
-__device__ __forceinline__ Decision Decide(const FilterJob& job, const Slot& slot) {
+__device__ __forceinline__ Decision Decide(const FilterJob& job, const Slot& slot,
+                                           const Overview& overview) {
   const Plan& plan = Shared().plan;
-  const Overview overview = CombinePartials(Team::Size(), 0);
   const int32_t status = plan.valid ? overview.Status() : LOGITD_ROW_INVALID;
-  if (Thread() == 0) job.statuses[slot.index] = status;
+  if (IsWriter()) job.statuses[slot.index] = status;
   if (status != LOGITD_ROW_OK) return {.cut = NAN};
 
-  Truncation<Format> truncation(overview);
+  Truncation<Format, /*kDraws=*/false> truncation(overview);
   truncation.ApplyTopP();
   Decision decision{.cut = truncation.cut(), .scale = plan.draw_scale.At(overview.highest)};
   if (job.processed) {
@@ -49,10 +49,9 @@ class Writer {
 
   __device__ Writer(const FilterJob& job, const Slot& slot, const Row& row)
       : row_(row),
-        slice_(SliceOf(row.chunks, ThisMember())),
-        begin_(Team::IsLeader() ? 0 : FirstToken<Format>(row, slice_.begin)),
+        begin_(Team::IsLeader() ? 0 : FirstToken<Format>(row, row.begin)),
         end_(Team::Rank() == Team::Size() - 1 ? static_cast<int32_t>(job.batch.logits.columns)
-                                              : FirstToken<Format>(row, slice_.end)),
+                                              : FirstToken<Format>(row, row.end)),
         processed_(job.processed),
         output_(static_cast<char*>(job.output) +
                 slot.row * job.output_stride * (processed_ ? sizeof(float) : sizeof(Element))) {}
@@ -75,8 +74,8 @@ class Writer {
     });
     if (WritesChunks()) {
       if (!chunks_are_written) WriteChunks(decision.cut);
-      WriteElements(decision, begin_, FirstToken<Format>(row_, slice_.begin));
-      WriteElements(decision, FirstToken<Format>(row_, slice_.end), end_);
+      WriteElements(decision, begin_, FirstToken<Format>(row_, row_.begin));
+      WriteElements(decision, FirstToken<Format>(row_, row_.end), end_);
     } else {
       WriteElements(decision, begin_, end_);
     }
@@ -98,12 +97,12 @@ class Writer {
   }
 
   __device__ bool MayKeep(int32_t chunk, float cut) const {
-    return Shared().summaries[chunk >> row_.span_bits] >= cut;
+    return Shared().summaries[(chunk - row_.begin) >> row_.span_bits] >= cut;
   }
 
   __device__ __forceinline__ void WriteChunks(float cut) const {
     VisitSlice<Format>(
-        row_, slice_, [&](int32_t id) { return MayKeep(id, cut); },
+        row_, [&](int32_t id) { return MayKeep(id, cut); },
         [&](int32_t id, Chunk& chunk) {
           float scores[Format::kPerChunk];
           Unpack<Format>(chunk, scores);
@@ -122,7 +121,7 @@ class Writer {
       for (int i = 0; i < kInFlight; ++i) {
         const int32_t token = base + i * kThreads;
         const int32_t chunk = (token - row_.head) >> Format::kChunkBits;
-        const bool is_summarized = chunk >= slice_.begin && chunk < slice_.end;
+        const bool is_summarized = chunk >= row_.begin && chunk < row_.end;
         const bool is_needed = token < min(end, row_.length) &&
                                (!is_summarized || MayKeep(chunk, decision.cut)) &&
                                row_.overlay.mask.Allows(token);
@@ -153,7 +152,6 @@ class Writer {
   }
 
   const Row& row_;
-  Slice slice_;
   int32_t begin_;
   int32_t end_;
   bool processed_;
@@ -163,32 +161,24 @@ class Writer {
 template <typename Format>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     FilterKernel(const __grid_constant__ FilterJob job) {
-  __shared__ Decision decision;
+  Boards::Open();
   const Slot slot = FindSlot(job.batch);
   const Row row = OpenRow<Format>(job.batch, job.fields, slot, [](const Plan&) { return true; });
   const rules::Filters filters = Shared().plan.Filters();
 
-  // Read. With nothing but a mask to apply, the chunks can be written at once.
+  // With nothing but a mask to apply, the chunks can be written at once.
   const Writer<Format> early(job, slot, row);
   const bool only_masks = early.WritesChunks() && row.overlay.edit_count == 0 &&
                           !filters.IsGreedy() && !filters.HasTopK(row.length) &&
                           !filters.HasTopP() && filters.min_p == 0;
-  ReadSlice<Format>(row, ThisMember(), 0, [&](int32_t id, const Chunk& chunk) {
+  const Overview overview = ReadRow<Format>(row, 0, [&](int32_t id, const Chunk& chunk) {
     if (only_masks) early.PutChunk(id, chunk);
   });
-  ReportToLeader(row);
-  Team::Wait();
 
-  // Decide.
-  if (Team::IsLeader()) {
-    const Decision decided = Decide<Format>(job, slot);
-    if (Thread() < Team::Size()) *Team::In(Thread(), &decision) = decided;
-  }
-  Team::Arrive();
-  Team::Wait();
-  __syncthreads();
+  const Decision decision = Decide<Format>(job, slot, overview);
+  // Nobody reads another's slice or edits after this.
+  Crew::OfTeam().Sync();
 
-  // Write.
   const Row read = Shared().row;
   Writer<Format>(job, slot, read).Write(decision, only_masks && !isnan(decision.cut));
 }

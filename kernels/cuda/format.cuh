@@ -33,6 +33,14 @@ struct F32 {
                     MaxOrNan(Score(chunk, 2), Score(chunk, 3)));
   }
 
+  // Element by element.
+  static __device__ void Raise(Chunk& peaks, const Chunk& chunk) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      peaks.words[i] = __float_as_uint(MaxOrNan(Score(peaks, i), Score(chunk, i)));
+    }
+  }
+
   // Sets element i to -inf unless bit i of `keep` is set.
   static __device__ void Keep(uint32_t keep, Chunk& chunk) {
 #pragma unroll
@@ -59,6 +67,11 @@ struct Half {
     const uint32_t pair =
         MaxPair(MaxPair(chunk.words[0], chunk.words[1]), MaxPair(chunk.words[2], chunk.words[3]));
     return MaxOrNan(Unpack(pair, 0), Unpack(pair, 1));
+  }
+
+  static __device__ void Raise(Chunk& peaks, const Chunk& chunk) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) peaks.words[i] = MaxPair(peaks.words[i], chunk.words[i]);
   }
 
   static __device__ void Keep(uint32_t keep, Chunk& chunk) {

@@ -34,8 +34,9 @@ cudaError_t Grid::TeamRoom(int& room) {
     return error;
   }
   // The code that was loaded decides: a Hopper card may be running Ampere's PTX.
-  room = attributes.ptxVersion >= kFirstPtxWithClusters ? multiprocessors * kBlocksPerMultiprocessor
-                                                        : 1;
+  room = attributes.ptxVersion >= kFirstPtxWithClusters
+             ? multiprocessors * kTeamBlocksPerMultiprocessor
+             : 1;
   team_room_[device].store(room, std::memory_order_release);
   return cudaSuccess;
 }

@@ -84,7 +84,7 @@ class Histogram {
   // Clears the bins, with a barrier.
   __device__ Histogram() {
 #pragma unroll
-    for (int word = 0; word < kWords; ++word) Own(word) = {};
+    for (int word = 0; word < kWords; ++word) BinsOf(Thread(), word) = {};
     __syncthreads();
   }
 
@@ -98,32 +98,40 @@ class Histogram {
     }
   }
 
+  // Of the sum of the crew's histograms.
   template <typename TargetOfTotal>
-  __device__ __forceinline__ Crossing Cross(TargetOfTotal target_of) const {
+  __device__ __forceinline__ Crossing Cross(Crew crew, TargetOfTotal target_of) const {
     __syncthreads();
-    const Chunk low = Own(0);
-    const Chunk high = Own(kWords - 1);
     Amount amounts[kPerThread];
-    Amount sum = 0;
-#pragma unroll
-    for (int i = 0; i < kPerThread; ++i) {
-      amounts[i] = low.words[i];
-      if constexpr (kWords == 2) amounts[i] += Amount{high.words[i]} << 32;
-      sum += amounts[i];
-    }
-    Amount total;
-    Amount before = BlockPrefixSum(sum, total);
-    const Amount target = target_of(total);
+    Amount of_warp = 0;
+    Exchange(crew, WarpReduce<cuda::Add>(Sum(Crew::OfBlock(), Thread(), amounts)),
+             [&](Amount amount) { of_warp += amount; });
 
-    Crossing crossing{-1, target};
+    // One warp finds the warp whose bins hold the crossing, then the thread, then the bin.
+    Crossing crossing{-1, 0};
+    bool offers = false;
+    if (WarpId() == 0) {
+      static_assert(kWarps == 16);
+      of_warp += __shfl_xor_sync(kAllLanes, of_warp, kWarps);
+      Amount reached = WarpRunningSum<kWarps>(of_warp);
+      const Amount total = __shfl_sync(kAllLanes, reached, kWarps - 1);
+      const Amount target = target_of(total);
+      offers = LaneId() == 0;
+      if (total >= target) {
+        const int warp = __ffs(static_cast<int>(__ballot_sync(kAllLanes, reached >= target))) - 1;
+        const Amount earlier = __shfl_sync(kAllLanes, reached - of_warp, warp);
+        const Amount own = Sum(crew, warp * 32 + LaneId(), amounts);
+        reached = earlier + WarpRunningSum(own);
+        offers = reached >= target && reached - own < target;
+        crossing = {(warp * 32 + LaneId()) * kPerThread, target - (reached - own)};
 #pragma unroll
-    for (int i = 0; i < kPerThread; ++i) {
-      if (before < target && target - before <= amounts[i]) {
-        crossing = {Thread() * kPerThread + i, target - before};
+        for (const Amount amount : amounts) {
+          if (crossing.remaining <= amount) break;
+          crossing = {crossing.bin + 1, crossing.remaining - amount};
+        }
       }
-      before += amounts[i];
     }
-    return BlockShare(total < target ? Thread() == 0 : crossing.bin >= 0, crossing);
+    return Share(crew, offers, crossing);
   }
 
  private:
@@ -131,8 +139,25 @@ class Histogram {
   static constexpr int kPerThread = 4;
   static_assert(kPerThread * kThreads == kBins);
 
-  static __device__ Chunk& Own(int word) {
-    return reinterpret_cast<Chunk*>(Shared().bins[word])[Thread()];
+  static __device__ Chunk& BinsOf(int thread, int word) {
+    return reinterpret_cast<Chunk*>(Shared().bins[word])[thread];
+  }
+
+  // Adds up one thread's bins over a crew, and returns their sum.
+  static __device__ __forceinline__ Amount Sum(Crew crew, int thread,
+                                               Amount (&amounts)[kPerThread]) {
+#pragma unroll
+    for (Amount& amount : amounts) amount = 0;
+#pragma unroll 4
+    for (int rank = 0; rank < crew.size; ++rank) {
+#pragma unroll
+      for (int word = 0; word < kWords; ++word) {
+        const Chunk bins = crew.Read(rank, BinsOf(thread, word));
+#pragma unroll
+        for (int i = 0; i < kPerThread; ++i) amounts[i] += Amount{bins.words[i]} << (32 * word);
+      }
+    }
+    return (amounts[0] + amounts[1]) + (amounts[2] + amounts[3]);
   }
 };
 

@@ -12,6 +12,13 @@ __device__ __forceinline__ float RoughExp2(float x) {
   return y;
 }
 
+// Of a normal number: within 2^-22 near 1, and 2 ulp elsewhere.
+__device__ __forceinline__ float RoughLog2(float x) {
+  float y;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
 // A positive NaN if either is NaN.
 __device__ __forceinline__ float MaxOrNan(float a, float b) {
   float y;
@@ -31,6 +38,27 @@ __device__ __forceinline__ uint32_t LoadOrZero(const int32_t* address, bool exis
 __device__ __forceinline__ void PrefetchToL2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }
+
+// Of 16-byte aligned memory. Does nothing before Hopper.
+__device__ __forceinline__ void PrefetchRangeToL2([[maybe_unused]] const void* address,
+                                                  [[maybe_unused]] uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(__cvta_generic_to_global(address)),
+      "r"(bytes));
+#endif
+}
+
+#if __CUDA_ARCH__ >= 900
+// A full cluster barrier also waits for all global memory traffic, which takes a microsecond.
+__device__ __forceinline__ void SyncClusterSharedMemory() {
+  asm volatile(
+      "fence.release.sync_restrict::shared::cta.cluster;"
+      "barrier.cluster.arrive.relaxed.aligned;"
+      "barrier.cluster.wait.aligned;" ::
+          : "memory");
+}
+#endif
 
 __device__ __forceinline__ void* DynamicSharedMemory() {
   extern __shared__ uint4 dynamic_shared_memory[];

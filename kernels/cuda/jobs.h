@@ -22,12 +22,11 @@ struct alignas(16) EditHeader {
 };
 
 // Where the edit kernel leaves its work. Each slot has an EditHeader, a mask of the tokens that are
-// allowed and unedited, then room for an Entry and a count for each edited token.
+// allowed and unedited, then room for an Entry for each edited token.
 struct EditScratch {
   char* data = nullptr;  // Null if the call has no edits.
   int64_t slot_bytes = 0;
   int32_t mask_words = 0;
-  int32_t capacity = 0;
 };
 
 // A row's scalar parameters. They all travel as integers, so that each warp can fetch one.
@@ -80,9 +79,16 @@ struct ChainJob {
   int32_t* statuses = nullptr;
 };
 
+// A row's lists; the first three are pairs.
+enum List { kAllowed = 0, kBanned = 2, kBias = 4, kPrompt = 6, kOutput, kDrafts, kLists };
+
 struct EditJob {
   Batch batch;
-  LogitdShaping shaping;
+  // NOLINTBEGIN(modernize-avoid-c-arrays): device code indexes them.
+  LogitdLists lists[kLists];
+  LogitdReal penalties[3];  // In the order of rules::Penalties.
+  // NOLINTEND(modernize-avoid-c-arrays)
+  LogitdBitmask prompt_mask;
 };
 
 // A status of the sample kernel alone: the row is fine, and its draft lost the test against q.

@@ -46,6 +46,16 @@ Batch BatchOf(const Call& call) {
           .bitmask = call.shaping.bitmask};
 }
 
+EditJob EditJobOf(const Batch& batch, const LogitdShaping& shaping) {
+  return {.batch = batch,
+          .lists = {shaping.allowed_token_ids[0], shaping.allowed_token_ids[1],
+                    shaping.banned_token_ids[0], shaping.banned_token_ids[1], shaping.logit_bias[0],
+                    shaping.logit_bias[1], shaping.prompt_ids, shaping.output_ids, batch.drafts},
+          .penalties = {shaping.repetition_penalty, shaping.frequency_penalty,
+                        shaping.presence_penalty},
+          .prompt_mask = shaping.prompt_mask};
+}
+
 // How a call's slots are cut into launches that share one piece of scratch for their edits.
 class Schedule {
  public:
@@ -64,9 +74,8 @@ class Schedule {
         shaping.prompt_mask.masks > 0 ? vocabulary : std::min(listed, vocabulary);
     const int64_t mask_bytes = Aligned((vocabulary + 7) / 8);
     edits_ = {.slot_bytes = Aligned(int64_t{sizeof(EditHeader)} + mask_bytes +
-                                    capacity * int64_t{sizeof(Entry) + sizeof(uint32_t)}),
-              .mask_words = static_cast<int32_t>(mask_bytes / int64_t{sizeof(int32_t)}),
-              .capacity = static_cast<int32_t>(capacity)};
+                                    capacity * int64_t{sizeof(Entry)}),
+              .mask_words = static_cast<int32_t>(mask_bytes / int64_t{sizeof(int32_t)})};
 
     const int64_t input_bytes = logits.rows * vocabulary * rules::ElementBytes(logits.dtype);
     const int64_t budget = std::max(input_bytes / kInputPerScratch,
@@ -89,7 +98,7 @@ class Schedule {
     for (; batch.first_slot < slots_; batch.first_slot += slots_per_launch_) {
       batch.slots = std::min(slots_per_launch_, slots_ - batch.first_slot);
       if (edits_.slot_bytes > 0) {
-        if (const cudaError_t error = LaunchEdits({batch, shaping_}, stream)) return error;
+        if (const cudaError_t error = LaunchEdits(EditJobOf(batch, shaping_), stream)) return error;
       }
       if (const cudaError_t error = launch(job, stream)) return error;
     }

@@ -26,29 +26,45 @@ __device__ __forceinline__ rules::Noise NoiseOf(const Plan& plan, const Slot& sl
                                                  plan.is_own[kStream], plan.is_own[kSeed])});
 }
 
-// The plan's fields are ready on return, and the leader's whole plan after the next barrier.
+__device__ __forceinline__ bool WeighsWholeRow(const rules::Filters& filters, int32_t vocabulary) {
+  if (filters.IsGreedy() || !filters.HasTopP()) return false;
+  const float top_k_cut = filters.HasTopK(vocabulary) ? 0 : rules::kLowest;
+  const float min_p_cut = filters.min_p > 0 ? 0 : rules::kLowest;
+  return rules::TopPFloor(filters, top_k_cut, min_p_cut) == rules::kLowest;
+}
+
+template <typename Format>
+__device__ __forceinline__ void PrefetchMask(const Row& row) {
+  constexpr int kWordsPerSector = 8;
+  const rules::RowMask& mask = row.overlay.mask;
+  const int32_t word = (FirstToken<Format>(row, row.begin) >> 5) + Thread() * kWordsPerSector;
+  if (word < min(mask.width, FirstToken<Format>(row, row.end) >> 5))
+    PrefetchToL2(mask.words + word);
+}
+
+// The plan's fields are ready on return, and the whole plan after the next barrier.
 // is_valid(plan) adds the operation's own checks.
 template <typename Format, typename IsValid>
 __device__ __forceinline__ Row OpenRow(const Batch& batch, const Fields& fields, const Slot& slot,
                                        IsValid is_valid) {
-  const void* data = RowData<Format>(batch.logits, slot.row);
-  PrefetchSlice<Format>(data, batch.vocabulary);
-  Team::CheckIn();
+  Row row = MakeRow<Format>(RowData<Format>(batch.logits, slot.row), batch.vocabulary);
+  PrefetchTiles(row, row.begin, kTilesAhead + 1);
 
   static_assert(kFields == kWarps);
   Plan& plan = Shared().plan;
   const int warp = __shfl_sync(kAllLanes, WarpId(), 0);
   const int64_t value = rules::ValueFor(fields.of[warp], slot.owner);
   const bool is_own = rules::HasOwn(fields.of[warp], slot.owner);
-  const Overlay overlay = OverlayOf(batch, slot);
+  row.overlay = OverlayOf(batch, slot);
+  if (row.overlay.mask.present) PrefetchMask<Format>(row);
   if (LaneId() == 0) {
     plan.fields[warp] = value;
     plan.is_own[warp] = is_own;
   }
   __syncthreads();
 
-  const rules::Filters filters = plan.Filters();
-  if (Team::IsLeader() && LaneId() == 0) {
+  if (LaneId() == 0 && warp >= kWarps - 6) {
+    const rules::Filters filters = plan.Filters();
     if (warp == kWarps - 1) {
       plan.noise = NoiseOf(plan, slot);
     } else if (warp == kWarps - 2) {
@@ -58,12 +74,15 @@ __device__ __forceinline__ Row OpenRow(const Batch& batch, const Fields& fields,
     } else if (warp == kWarps - 4) {
       plan.min_p_reach = rules::MinPReach(filters);
     } else if (warp == kWarps - 5) {
-      plan.valid = overlay.mask.valid && filters.Fault() == nullptr &&
+      plan.valid = row.overlay.mask.valid && filters.Fault() == nullptr &&
                    plan.Penalties().Fault() == nullptr && is_valid(plan);
+    } else {
+      plan.is_greedy = filters.IsGreedy();
+      plan.weighs_whole_row = WeighsWholeRow(filters, row.length);
+      plan.top_k = static_cast<int32_t>(filters.HasTopK(row.length) ? filters.top_k : 0);
     }
   }
-  const auto k = static_cast<int32_t>(filters.HasTopK(batch.vocabulary) ? filters.top_k : 0);
-  return MakeRow<Format>(data, batch.vocabulary, overlay, k);
+  return row;
 }
 
 }  // namespace logitd::cuda

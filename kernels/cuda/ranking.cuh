@@ -7,6 +7,7 @@
 #include "kernels/api/call.h"
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/cut.cuh"
+#include "kernels/cuda/list.cuh"
 #include "kernels/cuda/visit.cuh"
 #include "kernels/cuda/workspace.cuh"
 #include "kernels/rules/number.h"
@@ -40,8 +41,7 @@ struct Boundary {
 
 template <typename Format>
 __device__ __forceinline__ int32_t FindLastTie(Source<Format> source, Cut cut) {
-  const Cut last =
-      NarrowToCut(source, 0, ByLowestId::kBest, ByCount{cut.room}, ByLowestId{cut.score});
+  const Cut last = FindCut(source, 0, ByLowestId::kBest, ByCount{cut.room}, ByLowestId{cut.score});
   return static_cast<int32_t>(ByLowestId::kBest - last.score);
 }
 
@@ -78,38 +78,49 @@ __device__ __noinline__ inline void SortRankKeys(int32_t count) {
   __syncthreads();
 }
 
-// Calls emit(place, token, score) for the k best tokens at or above `floor`, and returns how many
-// there were. A long sorted ranking is made a part at a time, so that it needs no scratch memory.
+// Has the leader call emit(place, token, score) for the k best tokens at or above `floor`, and
+// returns how many there were. A long ranking is made a part at a time, to need no scratch memory.
 template <typename Format, typename Emit>
 __device__ __forceinline__ int32_t Rank(int32_t k, float floor, float highest, bool sorted,
                                         Emit emit) {
-  uint64_t* keys = Shared().rank_keys;
+  Workspace& shared = Shared();
   Boundary previous{rules::kInfinity, -1};
   int32_t done = 0;
   while (done < k && highest >= floor) {
-    const int32_t part = sorted ? min(k - done, kSortCapacity) : k;
-    const TopTokens<Format> top = FindTopK<Format>(done + part, floor, highest);
-    const Boundary boundary{top.cut.score,
-                            top.cut.room > 0 ? FindLastTie(top.source, top.cut) : INT32_MAX};
-    top.source.ForEach(boundary.score, [&](int32_t first_token, const auto& scores) {
-      const uint32_t chosen = Choose(first_token, scores, [&](int32_t token, float score) {
-        return boundary.Admits(token, score) && !previous.Admits(token, score);
-      });
-      Claim(chosen, first_token, scores, part, [&](int32_t place, int32_t token, float score) {
-        if (sorted) {
-          keys[place] = rules::RankKey(score, token);
-        } else {
-          emit(place, token, score);
-        }
-      });
-    });
-    const int32_t count = min(FinishClaims(), part);
-    if (sorted) {
-      SortRankKeys(count);
-      for (int32_t i = Thread(); i < count; i += kThreads) {
-        emit(done + i, rules::TokenOfRankKey(keys[i]),
-             rules::FromOrderKey(static_cast<uint32_t>(keys[i] >> 32)));
+    // Find where the part ends, and have it in the list.
+    const int32_t part = min(k - done, sorted ? kSortCapacity : kListCapacity);
+    const Candidates candidates = FindCandidates<Format>(done + part, floor, highest);
+    const Cut cut = candidates.TopKCut(done + part, highest);
+    const Boundary boundary{cut.score,
+                            cut.room > 0 ? FindLastTie(candidates.source, cut) : INT32_MAX};
+    const auto is_in_part = [&](int32_t token, float score) {
+      return boundary.Admits(token, score) && !previous.Admits(token, score);
+    };
+    const int32_t listed = candidates.source.IsListed()
+                               ? candidates.source.listed
+                               : min(ListFromRow<Format>(cut.score, is_in_part), kListCapacity);
+
+    // Place it.
+    const bool emits = Team::IsLeader();
+    ForThreads(listed, [&](int32_t i) {
+      const auto [token, score] = shared.list[i];
+      if (!is_in_part(token, score)) return;
+      const int32_t place = atomicAdd(&shared.claimed, 1);
+      if (place >= part || !emits) return;
+      if (sorted) {
+        shared.rank_keys[place] = rules::RankKey(score, token);
+      } else {
+        emit(done + place, token, score);
       }
+    });
+    const int32_t count = min(FinishList(Crew::OfBlock()), part);
+    if (sorted && emits) {
+      SortRankKeys(count);
+      ForThreads(count, [&](int32_t i) {
+        const uint64_t key = shared.rank_keys[i];
+        emit(done + i, rules::TokenOfRankKey(key),
+             rules::FromOrderKey(static_cast<uint32_t>(key >> 32)));
+      });
       __syncthreads();
     }
     done += count;

@@ -1,4 +1,4 @@
-// One row of scores, and how to read it.
+// One row of scores, and how a member of its team reads it.
 //
 // Most tokens are read as aligned chunks, and a power of two of chunks shares a summary: their
 // highest score. The rest are loose, and read one by one: those before the first chunk, those
@@ -9,7 +9,9 @@
 
 #include "kernels/api/call.h"
 #include "kernels/cuda/format.cuh"
+#include "kernels/cuda/intrinsics.cuh"
 #include "kernels/cuda/jobs.h"
+#include "kernels/cuda/team.cuh"
 #include "kernels/cuda/tuning.h"
 #include "kernels/rules/arrays.h"
 #include "kernels/rules/noise.h"
@@ -27,36 +29,55 @@ struct Overlay {
 
 struct Row {
   const void* data;
+  const uint4* chunks;
   Overlay overlay;
   int32_t length;
   int32_t head;  // Tokens before the first chunk.
-  int32_t chunks;
+  int32_t chunk_count;
   int32_t span_bits;  // log2 of the chunks under one summary.
-  int32_t summaries;
 
-  __device__ int32_t SummariesAt(int bits) const { return (chunks + (1 << bits) - 1) >> bits; }
+  // This member's slice: chunks, in whole summaries, and the tokens outside all chunks that it
+  // reads. The first member has those before the chunks, and the last those after.
+  int32_t begin;
+  int32_t end;
+  int32_t own_head;
+  int32_t own_edges;
+
+  __device__ int32_t Summaries() const { return (end - begin + (1 << span_bits) - 1) >> span_bits; }
 };
+
+// log2 of the tokens under one summary: a noise group, unless the row is very long.
+__device__ __forceinline__ int SummaryBits(int32_t length) {
+  return max(rules::kGroupBits, __clz(kMaxSummaries - 1) - __clz(max(length - 1, 0)));
+}
 
 template <typename Format>
 __device__ __forceinline__ const void* RowData(const LogitdMatrix& matrix, int64_t row) {
   return static_cast<const typename Format::Element*>(matrix.data) + row * matrix.row_stride;
 }
 
-// The k-th highest summary bounds the k-th highest score well if there are 2k summaries or more.
 template <typename Format>
-__device__ __forceinline__ Row MakeRow(const void* data, int32_t length, const Overlay& overlay,
-                                       int32_t k) {
-  Row row{.data = data, .overlay = overlay, .length = length};
-  const auto gap = static_cast<int32_t>((0 - reinterpret_cast<uintptr_t>(data)) % sizeof(Chunk));
-  row.head = min(length, gap / static_cast<int32_t>(sizeof(typename Format::Element)));
-  row.chunks = (length - row.head) >> Format::kChunkBits;
-  int bits = rules::kGroupBits - Format::kChunkBits;
-#pragma unroll 1
-  while (bits > 0 && row.SummariesAt(bits) < 2 * k) --bits;
-#pragma unroll 1
-  while (row.SummariesAt(bits) > kMaxSummaries) ++bits;
-  row.span_bits = bits;
-  row.summaries = row.SummariesAt(bits);
+__device__ __forceinline__ Row MakeRow(const void* data, int32_t length) {
+  using Element = typename Format::Element;
+  constexpr int kWidestSpanBits = 8;
+  static_assert((kMaxSummaries << (kWidestSpanBits + F32::kChunkBits)) >= LOGITD_MAX_COLUMNS);
+
+  Row row{.data = data, .length = length};
+  const auto gap = (0U - static_cast<uint32_t>(reinterpret_cast<uintptr_t>(data))) % 16;
+  row.head = min(length, static_cast<int32_t>(gap / sizeof(Element)));
+  row.chunks = reinterpret_cast<const uint4*>(static_cast<const Element*>(data) + row.head);
+  row.chunk_count = (length - row.head) >> Format::kChunkBits;
+  row.span_bits = SummaryBits(length) - Format::kChunkBits;
+
+  const int32_t spans = (row.chunk_count + (1 << kWidestSpanBits) - 1) >> kWidestSpanBits;
+  const auto start_of = [&](int rank) {
+    return min(row.chunk_count, ((spans * rank) >> (31 - __clz(Team::Size()))) << kWidestSpanBits);
+  };
+  row.begin = start_of(Team::Rank());
+  row.end = start_of(Team::Rank() + 1);
+  row.own_head = Team::IsLeader() ? row.head : 0;
+  const int32_t tail = (length - row.head) & (Format::kPerChunk - 1);
+  row.own_edges = row.own_head + (Team::Rank() == Team::Size() - 1 ? tail : 0);
   return row;
 }
 
@@ -70,66 +91,58 @@ __device__ __forceinline__ const typename Format::Element* Elements(const Row& r
   return static_cast<const typename Format::Element*>(row.data);
 }
 
-// A range of chunks.
-struct Slice {
-  int32_t begin;
-  int32_t end;
+// Chunks whose loads are under way. Take waits for them, so other work fits in between.
+template <typename Format, int N>
+class Fetch {
+ public:
+  // A chunk whose ID is not below row.end is not read, and comes out as -inf.
+  __device__ __forceinline__ Fetch(const Row& row, const int32_t (&ids)[N]) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      ids_[i] = ids[i];
+      chunks_[i] = ChunkOf(Format::kMinusInfinity ^ row.overlay.flip);
+      if (ids[i] < row.end) {
+        const uint4 loaded = __ldg(row.chunks + ids[i]);
+        chunks_[i] = {{loaded.x, loaded.y, loaded.z, loaded.w}};
+      }
+    }
+    const rules::RowMask& mask = row.overlay.mask;
+    if (!mask.present) return;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const int32_t word = FirstToken<Format>(row, ids[i]) >> 5;
+      low_[i] = LoadOrZero(mask.words + word, word < mask.width);
+      high_[i] = LoadOrZero(mask.words + word + 1, row.head > 0 && word + 1 < mask.width);
+    }
+  }
+
+  __device__ int32_t id(int i = 0) const { return ids_[i]; }
+
+  // Masked tokens come out as -inf.
+  __device__ __forceinline__ void Take(const Row& row, Chunk (&chunks)[N]) const {
+#pragma unroll
+    for (int i = 0; i < N; ++i) chunks[i] = chunks_[i];
+    if (row.overlay.mask.present) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        Format::Keep(__funnelshift_r(low_[i], high_[i], FirstToken<Format>(row, ids_[i])),
+                     chunks[i]);
+      }
+    } else if (row.overlay.flip != 0) {
+#pragma unroll
+      for (Chunk& chunk : chunks) {
+#pragma unroll
+        for (uint32_t& word : chunk.words) word ^= row.overlay.flip;
+      }
+    }
+  }
+
+ private:
+  int32_t ids_[N];
+  Chunk chunks_[N];
+  uint32_t low_[N] = {};
+  uint32_t high_[N] = {};
 };
-
-// Takes the first of several loaded values. A loop on this holds its body once, and so stays in the
-// instruction cache; an index would move the array from registers to memory.
-template <typename T, int N>
-__device__ __forceinline__ T Pop(T (&queue)[N]) {
-  const T first = queue[0];
-#pragma unroll
-  for (int i = 0; i + 1 < N; ++i) queue[i] = queue[i + 1];
-  return first;
-}
-
-using ChunkIds = int32_t[kLoadsInFlight];
-using Chunks = Chunk[kLoadsInFlight];
-
-// Masked tokens, and the whole of a chunk whose ID is negative, come out as -inf.
-template <typename Format>
-__device__ __forceinline__ void LoadChunks(const Row& row, const ChunkIds& ids, Chunks& chunks) {
-  const auto* first = reinterpret_cast<const uint4*>(Elements<Format>(row) + row.head);
-#pragma unroll
-  for (int i = 0; i < kLoadsInFlight; ++i) {
-    chunks[i] = ChunkOf(Format::kMinusInfinity ^ row.overlay.flip);
-    if (ids[i] >= 0) {
-      const uint4 loaded = __ldg(first + ids[i]);
-      chunks[i] = {{loaded.x, loaded.y, loaded.z, loaded.w}};
-    }
-  }
-  if (const rules::RowMask mask = row.overlay.mask; mask.present) {
-    const auto load = [&](int32_t word) {
-      return LoadOrZero(mask.words + word, word < mask.width);
-    };
-    int32_t tokens[kLoadsInFlight];
-    uint32_t low[kLoadsInFlight];
-    uint32_t high[kLoadsInFlight] = {};
-#pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      tokens[i] = FirstToken<Format>(row, max(ids[i], 0));
-      low[i] = load(tokens[i] >> 5);
-    }
-    if (row.head > 0) {
-#pragma unroll
-      for (int i = 0; i < kLoadsInFlight; ++i) high[i] = load((tokens[i] >> 5) + 1);
-    }
-#pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      Format::Keep(__funnelshift_r(low[i], high[i], tokens[i]), chunks[i]);
-    }
-  }
-  if (row.overlay.flip != 0) {
-#pragma unroll
-    for (Chunk& chunk : chunks) {
-#pragma unroll
-      for (uint32_t& word : chunk.words) word ^= row.overlay.flip;
-    }
-  }
-}
 
 template <typename Format>
 __device__ __forceinline__ void Unpack(const Chunk& chunk, float (&scores)[Format::kPerChunk]) {
@@ -160,34 +173,42 @@ __device__ float ScoreOf(const Row& row, int32_t token) {
   return UneditedScore<Format>(row, token);
 }
 
-// The tokens outside the chunks, fewer than two chunks' worth.
-template <typename Format>
-__device__ __forceinline__ int32_t EdgeCount(const Row& row) {
-  return row.length - (row.chunks << Format::kChunkBits);
-}
-
+// For i below row.own_edges.
 template <typename Format>
 __device__ __forceinline__ Entry EdgeEntry(const Row& row, int32_t i) {
-  const int32_t token = i < row.head ? i : i + (row.chunks << Format::kChunkBits);
+  const int32_t token =
+      i < row.own_head ? i : FirstToken<Format>(row, row.chunk_count) + i - row.own_head;
   return {token, UneditedScore<Format>(row, token)};
 }
 
-// Calls visit(token, {score}) for entries in any memory, as thread `first` of `stride` threads.
+// Takes the first of several values. A loop on this holds its body once, and so stays in the
+// instruction cache; an index would move the array from registers to memory.
+template <typename T, int N>
+__device__ __forceinline__ T Pop(T (&queue)[N]) {
+  const T first = queue[0];
+#pragma unroll
+  for (int i = 0; i + 1 < N; ++i) queue[i] = queue[i + 1];
+  return first;
+}
+
+// Calls visit(token, {score}) for this thread's share of the edits.
 template <typename Visit>
-__device__ __forceinline__ void VisitEntries(const Entry* entries, int32_t count, int first,
-                                             int stride, Visit visit) {
-  Entry queue[kLoadsInFlight] = {};
+__device__ __forceinline__ void VisitEdits(const Overlay& overlay, int thread, Visit visit) {
+  const int32_t count = overlay.edit_count;
+  if (count == 0) return;
+  const int stride = Team::Size() * kThreads;
+  const auto* edits = reinterpret_cast<const int2*>(overlay.edits);
+  int2 queue[kLoadsInFlight] = {};
 #pragma unroll 1
-  for (int32_t at = first, step = 0; at < count; at += stride, ++step) {
+  for (int32_t at = Team::Rank() * kThreads + thread, step = 0; at < count; at += stride, ++step) {
     if (step % kLoadsInFlight == 0) {
 #pragma unroll
-      for (int i = 0; i < kLoadsInFlight; ++i) {
-        if (at + i * stride < count) queue[i] = entries[at + i * stride];
-      }
+      for (int i = 0; i < kLoadsInFlight; ++i)
+        queue[i] = __ldg(edits + min(at + i * stride, count - 1));
     }
-    const Entry entry = Pop(queue);
-    float score[] = {entry.score};
-    visit(entry.token, score);
+    const int2 entry = Pop(queue);
+    float score[] = {__int_as_float(entry.y)};
+    visit(entry.x, score);
   }
 }
 

@@ -1,4 +1,4 @@
-// What the two sample kernels share: the team reads the row, and its leader goes on alone.
+// What the two sample kernels share: opening and reading a row.
 #pragma once
 
 #include <cstdint>
@@ -21,10 +21,8 @@ namespace logitd::cuda {
 struct Reading {
   Overview overview;
   int32_t status;
-  bool noise_is_bounded;  // For the first draw.
 };
 
-// The result means nothing outside the leader.
 template <typename Format>
 __device__ __forceinline__ Reading ReadForSampling(const SampleJob& job, const Slot& slot) {
   const Row row = OpenRow<Format>(job.batch, job.fields, slot, [&](const Plan& plan) {
@@ -35,17 +33,8 @@ __device__ __forceinline__ Reading ReadForSampling(const SampleJob& job, const S
   const rules::Filters filters = plan.Filters();
   const float rate =
       WeighsWholeRow(filters, row.length) ? RoughRate(rules::FilterTemperature(filters)) : 0;
-  ReadSlice<Format>(row, ThisMember(), rate);
-  ReportToLeader(row);
-  if (!Team::IsLeader()) return {};
-
-  // A draw from the whole row will need this, and the others' reports are still on their way.
-  const bool bounds_noise = !filters.IsGreedy() && !filters.HasTopK(row.length);
-  if (bounds_noise) BoundNoise({.purpose = rules::Purpose::kSample});
-  Team::Wait();
-  __syncthreads();
-  const Overview overview = CombinePartials(Team::Size(), rate);
-  return {overview, plan.valid ? overview.Status() : LOGITD_ROW_INVALID, bounds_noise};
+  const Overview overview = ReadRow<Format>(row, rate);
+  return {overview, plan.valid ? overview.Status() : LOGITD_ROW_INVALID};
 }
 
 }  // namespace logitd::cuda

@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/details.cuh"
 #include "kernels/cuda/draft.cuh"
+#include "kernels/cuda/id_lists.cuh"
 #include "kernels/cuda/padding.cuh"
 #include "kernels/cuda/sample.cuh"
 
@@ -20,7 +21,7 @@ __device__ __forceinline__ int32_t Finish(const SampleJob& job, const Slot& slot
 
   const Plan& plan = Shared().plan;
   const float highest = reading.overview.highest;
-  const bool is_greedy = plan.Filters().IsGreedy();
+  const bool is_greedy = plan.is_greedy;
   const rules::Wishes wishes = plan.Wishes();
   const bool wants_kept_set = WantsKeptSet(job.details, wishes);
   const bool wants_logprobs = WantsLogprobs(job.details, wishes, slot.owner);
@@ -41,10 +42,8 @@ __device__ __forceinline__ int32_t Finish(const SampleJob& job, const Slot& slot
   const rules::Purpose purpose = tests_draft ? rules::Purpose::kResidual : rules::Purpose::kSample;
 #pragma unroll 1
   for (int32_t draw = 0; draw < draws; ++draw) {
-    const int32_t token = outcome.token >= 0 || is_greedy
-                              ? outcome.token
-                              : truncation.DrawToken({highest, purpose, draw},
-                                                     reading.noise_is_bounded && !needs_cut);
+    const int32_t token =
+        outcome.token >= 0 || is_greedy ? outcome.token : truncation.DrawToken(purpose, draw);
     if (Thread() == 0) Shared().drawn[draw] = token;
   }
   __syncthreads();
@@ -59,17 +58,19 @@ __device__ __forceinline__ int32_t Finish(const SampleJob& job, const Slot& slot
 template <typename Format>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     FullSampleKernel(const __grid_constant__ SampleJob job) {
+  Boards::Open();
   const Slot slot = FindSlot(job.batch);
   if (slot.row < 0) return;
   const Reading reading = ReadForSampling<Format>(job, slot);
-  if (!Team::IsLeader()) return;
 
-  ClearDetails(job.details, job.draws, slot.index, 1);
+  if (Team::IsLeader()) ClearDetails(job.details, job.draws, slot.index, 1);
   const auto draws = static_cast<int32_t>(Shared().plan.fields[kDraws]);
   const int32_t status =
       ListsTokens(job.details.logprob_token_ids, slot.owner, job.batch.vocabulary)
           ? Finish<Format>(job, slot, reading, draws)
           : LOGITD_ROW_INVALID;
+  Crew::OfTeam().Sync();
+  if (!Team::IsLeader()) return;
 
   const bool has_failed = status != LOGITD_ROW_OK && status != kDraftRejected;
   ForThreads(job.draws, [&](int64_t draw) {

@@ -9,23 +9,22 @@ namespace {
 template <typename Format>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     PlainSampleKernel(const __grid_constant__ SampleJob job) {
+  Boards::Open();
   const Slot slot = FindSlot(job.batch);
   if (slot.row < 0) return;
-  const Reading reading = ReadForSampling<Format>(job, slot);
-  if (!Team::IsLeader()) return;
+  const auto [overview, status] = ReadForSampling<Format>(job, slot);
 
   int64_t token = job.failed_token;
-  if (reading.status == LOGITD_ROW_OK) {
-    const float highest = reading.overview.highest;
-    token = Shared().plan.Filters().IsGreedy()
-                ? FindGreedy<Format>(highest)
-                : Truncation<Format>(reading.overview)
-                      .DrawToken({highest, rules::Purpose::kSample, 0}, reading.noise_is_bounded);
+  if (status == LOGITD_ROW_OK) {
+    token = Shared().plan.is_greedy
+                ? FindGreedy<Format>(overview.highest)
+                : Truncation<Format>(overview).DrawToken(rules::Purpose::kSample, 0);
   }
-  if (Thread() == 0) {
+  if (IsWriter()) {
     rules::Put(job.tokens, slot.index, token);
-    job.statuses[slot.index] = reading.status;
+    job.statuses[slot.index] = status;
   }
+  Crew::OfTeam().Sync();
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ __device__ __forceinline__ int64_t FirstRowOfChain(const LogitdLists& drafts, in
   }
   uint64_t rows = 0;
   ForThreads(chain, [&](int32_t earlier) { rows += rules::SpanFor(drafts, earlier).length + 1; });
-  return static_cast<int64_t>(BlockReduce<Add>(rows));
+  return static_cast<int64_t>(Reduce<Add>(Crew::OfBlock(), rows));
 }
 
 __device__ __forceinline__ Slot FindSlot(const Batch& batch) {
@@ -43,29 +43,16 @@ __device__ __forceinline__ Slot FindSlot(const Batch& batch) {
   return {index, chain, exists ? static_cast<int32_t>(row) : -1, position};
 }
 
-// Whether a row's list is in bounds and holds only tokens. Needs the whole block.
-__device__ __forceinline__ bool ListsTokens(const LogitdLists& lists, int64_t row,
-                                            int32_t vocabulary) {
-  const rules::ListSpan span = rules::SpanFor(lists, row);
-  bool valid = span.valid;
-  ForThreads(span.length, [&](int64_t i) {
-    valid &= rules::IsToken(rules::At(lists.ids, span.start + i), vocabulary);
-  });
-  return __syncthreads_and(valid) != 0;
-}
-
 // This team's part of the EditScratch.
 struct SlotEdits {
   EditHeader* header;
   int32_t* mask;
   Entry* entries;
-  uint32_t* counts;
 
   __device__ explicit SlotEdits(const EditScratch& scratch)
       : header(reinterpret_cast<EditHeader*>(scratch.data + Team::Index() * scratch.slot_bytes)),
         mask(reinterpret_cast<int32_t*>(header + 1)),
-        entries(reinterpret_cast<Entry*>(mask + scratch.mask_words)),
-        counts(reinterpret_cast<uint32_t*>(entries + scratch.capacity)) {}
+        entries(reinterpret_cast<Entry*>(mask + scratch.mask_words)) {}
 };
 
 // The mask is not valid if any of the row's lists is not.

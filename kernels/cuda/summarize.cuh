@@ -1,5 +1,6 @@
-// The one read of a row. It leaves the team's leader with the row's summaries, highest score and,
-// if asked, rough total weight; later steps read again only where a summary says they must.
+// The one read of a row. It leaves each member with the summaries and peaks of its slice, and all
+// of them with the row's highest score and, if asked, its rough total weight. Later steps read
+// again only where a summary says they must.
 #pragma once
 
 #include <cstdint>
@@ -14,33 +15,14 @@
 
 namespace logitd::cuda {
 
-// A block's place among those that read the row.
-struct Member {
-  int rank;
-  int of;
-};
+// The chunks that a block reads in one step.
+inline constexpr int kTileChunks = kThreads * kLoadsInFlight;
 
-__device__ __forceinline__ Member ThisMember() { return {Team::Rank(), Team::Size()}; }
-
-// A member's chunks, in whole summaries of any span.
-__device__ __forceinline__ Slice SliceOf(int32_t chunks, Member member) {
-  constexpr int32_t kWidestSpan = 256;
-  static_assert(int64_t{kWidestSpan} * kMaxSummaries * F32::kPerChunk >= LOGITD_MAX_COLUMNS);
-  const int32_t spans = (chunks + kWidestSpan - 1) / kWidestSpan;
-  const int team_bits = 31 - __clz(member.of);
-  const auto edge = [&](int rank) {
-    return min(chunks, ((spans * rank) >> team_bits) * kWidestSpan);
-  };
-  return {edge(member.rank), edge(member.rank + 1)};
-}
-
-// Starts the first loads of a slice, so that they overlap the loads of the row's parameters.
-template <typename Format>
-__device__ __forceinline__ void PrefetchSlice(const void* data, int32_t length) {
-  constexpr int kChunksPerLine = 128 / sizeof(Chunk);
-  const Slice slice = SliceOf(length >> Format::kChunkBits, ThisMember());
-  const int32_t chunk = slice.begin + Thread() * kChunksPerLine;
-  if (chunk < slice.end) PrefetchToL2(static_cast<const Chunk*>(data) + chunk);
+// Keeps memory busy while the block computes, and while it loads the row's parameters.
+__device__ __forceinline__ void PrefetchTiles(const Row& row, int32_t first_chunk, int tiles) {
+  const int32_t count = min(row.end - first_chunk, tiles * kTileChunks);
+  if (Thread() == 0 && count > 0)
+    PrefetchRangeToL2(row.chunks + first_chunk, count * sizeof(Chunk));
 }
 
 // 1 / (T ln 2), or NaN where f32 is too narrow for it: NaN makes an estimate decide nothing.
@@ -49,7 +31,18 @@ __device__ __forceinline__ float RoughRate(float temperature) {
   return is_ordinary ? static_cast<float>(1 / rules::kLn2) / temperature : NAN;
 }
 
-// A thread's share of a Partial. A rate of 0 leaves the weight out.
+// Of some tokens: their highest score, NaN if any is, and roughly their weight relative to it.
+struct Overview {
+  float highest;
+  float rough_weight;
+
+  __device__ int32_t Status() const {
+    if (isnan(highest)) return LOGITD_ROW_NAN;
+    return highest >= rules::kLowest ? LOGITD_ROW_OK : LOGITD_ROW_EMPTY;
+  }
+};
+
+// A thread's share of an Overview. A rate of 0 leaves the weight out.
 class Tally {
  public:
   __device__ explicit Tally(float rate) : rate_(rate) {}
@@ -71,15 +64,15 @@ class Tally {
     weight_ += sum;
   }
 
-  __device__ void Add(const Partial& partial) {
-    Raise(partial.highest);
+  __device__ void Add(const Overview& part) {
+    Raise(part.highest);
     if (rate_ == 0) return;
     Rebase();
-    weight_ += partial.weight * Relative(partial.highest);
+    weight_ += part.rough_weight * Relative(part.highest);
   }
 
-  __device__ Partial OfWarp() {
-    highest_ = rules::FromOrderKey(WarpReduce<Highest>(rules::OrderKey(highest_)));
+  __device__ Overview OfWarp() {
+    highest_ = WarpHighest(highest_);
     if (rate_ == 0) return {highest_, 0};
     Rebase();
     return {highest_, WarpReduce<cuda::Add>(weight_)};
@@ -95,11 +88,12 @@ class Tally {
 };
 
 template <typename Format>
-__device__ __forceinline__ float HighestNumber(const Chunk& chunk) {
-  float highest = -rules::kInfinity;
+__device__ __forceinline__ void ForbidNans(Chunk& chunk) {
+  uint32_t numbers = 0;
 #pragma unroll
-  for (int i = 0; i < Format::kPerChunk; ++i) highest = fmaxf(highest, Format::Score(chunk, i));
-  return highest;
+  for (int i = 0; i < Format::kPerChunk; ++i)
+    numbers |= isnan(Format::Score(chunk, i)) ? 0 : 1U << i;
+  Format::Keep(numbers, chunk);
 }
 
 // Floats order as signed integers when positive, and the other way round as unsigned when negative.
@@ -112,59 +106,73 @@ __device__ __forceinline__ void AtomicRaise(float& highest, float score) {
   }
 }
 
-struct Overview {
-  float highest;  // NaN if any allowed score is.
-  float rough_weight;
-
-  __device__ int32_t Status() const {
-    if (isnan(highest)) return LOGITD_ROW_NAN;
-    return highest >= rules::kLowest ? LOGITD_ROW_OK : LOGITD_ROW_EMPTY;
+// Takes the highest score of each of a thread's chunks, which are kThreads apart.
+template <typename Format>
+__device__ __forceinline__ void StoreSummaries(const Row& row, int32_t first_id,
+                                               float (&highest)[kLoadsInFlight]) {
+  constexpr int kGroupSpanBits = rules::kGroupBits - Format::kChunkBits;
+#pragma unroll
+  for (int distance = 1; distance < (1 << kGroupSpanBits); distance *= 2) {
+#pragma unroll
+    for (float& own : highest) own = MaxOrNan(own, __shfl_xor_sync(kAllLanes, own, distance));
   }
-};
+  // A group's first lanes store one each.
+  const int i = LaneId() & ((1 << kGroupSpanBits) - 1);
+  const int32_t id = first_id - i + i * kThreads;
+  if (i >= kLoadsInFlight || id >= row.end) return;
+  float own = highest[0];
+#pragma unroll
+  for (int j = 1; j < kLoadsInFlight; ++j) own = i == j ? highest[j] : own;
+  float& summary = Shared().summaries[(id - row.begin) >> row.span_bits];
+  if (row.span_bits == kGroupSpanBits) {
+    summary = own;
+  } else {
+    AtomicRaise(summary, own);
+  }
+}
 
 struct LeaveChunk {
   __device__ void operator()(int32_t /*id*/, Chunk& /*chunk*/) const {}
 };
 
-// Summarizes a member's slice into its own shared memory, and ends with a barrier. `on_chunk` sees
-// each chunk first. NaN is an error, unless kNanIsForbidden makes it count as -inf.
+// The first kTilesAhead + 1 tiles should have been prefetched. `on_chunk` sees each chunk first.
+// NaN is an error, unless kNanIsForbidden makes it count as -inf.
 template <typename Format, bool kNanIsForbidden = false, typename OnChunk = LeaveChunk>
-__device__ __forceinline__ void ReadSlice(const Row& row, Member member, float rate,
-                                          OnChunk on_chunk = {}) {
+__device__ __forceinline__ Overview ReadRow(const Row& row, float rate, OnChunk on_chunk = {}) {
   Workspace& shared = Shared();
-  const Slice slice = SliceOf(row.chunks, member);
-  const int lanes_per_summary = 1 << min(row.span_bits, 5);
-  const bool warps_share_summaries = row.span_bits > 5;
   if (Thread() == 0) {
     shared.row = row;
     shared.claimed = 0;
   }
-  if (warps_share_summaries) {
-    ForThreads(row.summaries, [&](int32_t i) { shared.summaries[i] = -rules::kInfinity; });
+  if (row.span_bits + Format::kChunkBits > rules::kGroupBits) {
+    ForThreads(row.Summaries(), [&](int32_t i) { shared.summaries[i] = -rules::kInfinity; });
     __syncthreads();
   }
-
-  const bool has_edge = member.rank == 0 && Thread() < EdgeCount<Format>(row);
+  const bool has_edge = Thread() < row.own_edges;
   const Entry edge = has_edge ? EdgeEntry<Format>(row, Thread()) : Entry{};
+
+  // The chunks.
   Tally tally(rate);
-#pragma unroll 1
-  for (int32_t base = slice.begin + WarpId() * 32; base < slice.end;
-       base += kThreads * kLoadsInFlight) {
-    ChunkIds ids;
+  Chunk peaks[kPeakChunks<Format>];
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      const int32_t id = base + i * kThreads + LaneId();
-      ids[i] = id < slice.end ? id : -1;
-    }
-    Chunks chunks;
-    LoadChunks<Format>(row, ids, chunks);
+  for (Chunk& peak : peaks) peak = ChunkOf(Format::kMinusInfinity);
+#pragma unroll 1
+  for (int32_t tile = row.begin; tile + WarpId() * 32 < row.end; tile += kTileChunks) {
+    int32_t ids[kLoadsInFlight];
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i) ids[i] = tile + i * kThreads + Thread();
+    const Fetch<Format, kLoadsInFlight> fetch(row, ids);
+    PrefetchTiles(row, tile + (kTilesAhead + 1) * kTileChunks, 1);
+    Chunk chunks[kLoadsInFlight];
+    fetch.Take(row, chunks);
 
     float highest[kLoadsInFlight];
 #pragma unroll
     for (int i = 0; i < kLoadsInFlight; ++i) {
-      if (ids[i] >= 0) on_chunk(ids[i], chunks[i]);
+      if (ids[i] < row.end) on_chunk(ids[i], chunks[i]);
+      if (kNanIsForbidden && isnan(Format::HighestOrNan(chunks[i]))) ForbidNans<Format>(chunks[i]);
+      Format::Raise(peaks[i % kPeakChunks<Format>], chunks[i]);
       highest[i] = Format::HighestOrNan(chunks[i]);
-      if (kNanIsForbidden && isnan(highest[i])) highest[i] = HighestNumber<Format>(chunks[i]);
       tally.Raise(highest[i]);
     }
     if (rate != 0) {
@@ -176,66 +184,27 @@ __device__ __forceinline__ void ReadSlice(const Row& row, Member member, float r
         tally.Weigh(scores);
       }
     }
-#pragma unroll 1
-    for (int distance = 1; distance < lanes_per_summary; distance *= 2) {
-#pragma unroll
-      for (float& own : highest) own = MaxOrNan(own, __shfl_xor_sync(kAllLanes, own, distance));
-    }
-    if ((LaneId() & (lanes_per_summary - 1)) == 0) {
-#pragma unroll
-      for (int i = 0; i < kLoadsInFlight; ++i) {
-        if (ids[i] < 0) continue;
-        float& summary = shared.summaries[ids[i] >> row.span_bits];
-        if (warps_share_summaries) {
-          AtomicRaise(summary, highest[i]);
-        } else {
-          summary = highest[i];
-        }
-      }
-    }
+    StoreSummaries<Format>(row, ids[0], highest);
   }
+#pragma unroll
+  for (int i = 0; i < kPeakChunks<Format>; ++i) shared.peaks[i][Thread()] = peaks[i];
+
+  // The loose tokens.
+  float loose_peak = -rules::kInfinity;
   const auto add_loose = [&](int32_t /*token*/, const float(&score)[1]) {
-    tally.Raise(kNanIsForbidden ? fmaxf(score[0], -rules::kInfinity) : score[0]);
-    if (rate == 0) return;
-    tally.Rebase();
-    tally.Weigh(score);
+    loose_peak = fmaxf(loose_peak, score[0]);
+    tally.Add({kNanIsForbidden ? loose_peak : score[0], 1});
   };
   if (has_edge) {
     shared.edges[Thread()] = edge;
     add_loose(edge.token, {edge.score});
   }
-  VisitEntries(row.overlay.edits, row.overlay.edit_count, member.rank * kThreads + Thread(),
-               member.of * kThreads, add_loose);
-  const Partial partial = tally.OfWarp();
-  if (LaneId() == 0) shared.partials[member.rank * kWarps + WarpId()] = partial;
-  __syncthreads();
-}
+  VisitEdits(row.overlay, Thread(), add_loose);
+  shared.loose_peaks[Thread()] = loose_peak;
 
-// Sends what ReadSlice found to the leader, who must then Team::Wait. Needs Team::CheckIn first.
-__device__ __forceinline__ void ReportToLeader(const Row& row) {
-  Workspace& shared = Shared();
-  if (Team::Size() == 1) return;
-  Team::Wait();
-  if (!Team::IsLeader()) {
-    Workspace& leader = *Team::In(0, &shared);
-    const Slice slice = SliceOf(row.chunks, ThisMember());
-    const int32_t first = slice.begin >> row.span_bits;
-    const int32_t count = (slice.end - slice.begin + (1 << row.span_bits) - 1) >> row.span_bits;
-    ForThreads(count,
-               [&](int32_t i) { leader.summaries[first + i] = shared.summaries[first + i]; });
-    if (const int i = Team::Rank() * kWarps + Thread(); Thread() < kWarps) {
-      leader.partials[i] = shared.partials[i];
-    }
-  }
-  Team::Arrive();
-}
-
-__device__ __forceinline__ Overview CombinePartials(int members, float rate) {
-  Tally tally(rate);
-#pragma unroll 1
-  for (int i = LaneId(); i < members * kWarps; i += 32) tally.Add(Shared().partials[i]);
-  const Partial whole = tally.OfWarp();
-  return {whole.highest, whole.weight};
+  Tally whole(rate);
+  Exchange(Crew::OfTeam(), tally.OfWarp(), [&](const Overview& part) { whole.Add(part); });
+  return whole.OfWarp();
 }
 
 }  // namespace logitd::cuda

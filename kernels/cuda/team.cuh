@@ -1,8 +1,11 @@
 // The blocks that share a row: a thread-block cluster from Hopper on, and one block before.
 //
-// Members meet only at hardware barriers, whose count never depends on the logits. So streams
-// cannot deadlock one another, and a row that changes under the kernel cannot hang it.
+// Members run the same code, each on its own slice of the row. They read one another's shared
+// memory, and take every decision that leads to a barrier from values that all of them have read
+// there. So streams cannot deadlock one another, and a row that changes cannot hang the kernel.
 #pragma once
+
+#include "kernels/cuda/intrinsics.cuh"
 
 namespace logitd::cuda {
 
@@ -10,43 +13,41 @@ struct Team {
 #if __CUDA_ARCH__ >= 900
   static __device__ int Size() { return static_cast<int>(__clusterSizeInBlocks()); }
   static __device__ int Rank() { return static_cast<int>(__clusterRelativeBlockRank()); }
-  static __device__ int Index() { return static_cast<int>(__clusterIdx().x); }
-
-  // Announces that this block runs, which its shared memory must before another touches it.
-  static __device__ void CheckIn() {
-    if (Size() > 1) __cluster_barrier_arrive_relaxed();
-  }
-
-  // Publishes this thread's writes to whoever then waits.
-  static __device__ void Arrive() {
-    if (Size() > 1) __cluster_barrier_arrive();
-  }
-
-  // Until every thread of the team has checked in or arrived.
-  static __device__ void Wait() {
-    if (Size() > 1) __cluster_barrier_wait();
-  }
-
-  // The same variable in another member's shared memory.
-  template <typename T>
-  static __device__ T* In(int rank, T* variable) {
-    return Size() > 1 ? static_cast<T*>(__cluster_map_shared_rank(variable, rank)) : variable;
-  }
+  static __device__ int Index() { return static_cast<int>(blockIdx.x) >> (31 - __clz(Size())); }
 #else
   static __device__ int Size() { return 1; }
   static __device__ int Rank() { return 0; }
   static __device__ int Index() { return static_cast<int>(blockIdx.x); }
-  static __device__ void CheckIn() {}
-  static __device__ void Arrive() {}
-  static __device__ void Wait() {}
-
-  template <typename T>
-  static __device__ T* In(int /*rank*/, T* variable) {
-    return variable;
-  }
 #endif
 
+  // The member that writes the row's results.
   static __device__ bool IsLeader() { return Rank() == 0; }
+};
+
+// Who takes part in a step: the whole team, or this block alone.
+struct Crew {
+  int size;
+
+  static __device__ Crew OfTeam() { return {Team::Size()}; }
+  static __device__ Crew OfBlock() { return {1}; }
+
+  // A barrier that orders the crew's shared memory. A member may exit only after one that follows
+  // the others' last read of its memory.
+  __device__ void Sync() const {
+    __syncthreads();
+#if __CUDA_ARCH__ >= 900
+    if (size > 1) SyncClusterSharedMemory();
+#endif
+  }
+
+  // The same variable in a member's shared memory.
+  template <typename T>
+  __device__ T Read([[maybe_unused]] int rank, const T& variable) const {
+#if __CUDA_ARCH__ >= 900
+    if (size > 1) return *static_cast<const T*>(__cluster_map_shared_rank(&variable, rank));
+#endif
+    return variable;
+  }
 };
 
 }  // namespace logitd::cuda

@@ -1,4 +1,4 @@
-// TopK: the team reads the row, and its leader ranks it.
+// TopK: the k highest scores of each ragged row.
 #include <cstdint>
 
 #include "kernels/api/call.h"
@@ -26,7 +26,7 @@ __device__ __forceinline__ int64_t SequenceOf(const LogitdTopKCall& call, int32_
     const int32_t first_row = earlier_rows + BlockPrefixSum(repeats, total);
     earlier_rows += total;
     if (row < earlier_rows)
-      return BlockShare(row >= first_row && row < first_row + repeats, sequence);
+      return Share(Crew::OfBlock(), row >= first_row && row < first_row + repeats, sequence);
     __syncthreads();
   }
   return -1;
@@ -36,7 +36,7 @@ template <typename Format>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     TopKKernel(const __grid_constant__ LogitdTopKCall call) {
   const int32_t row_index = Team::Index();
-  Team::CheckIn();
+  Boards::Open();
   const int64_t sequence = SequenceOf(call, row_index);
   rules::Selection selection{.k = -1};
   if (sequence >= 0) selection = rules::SelectionFor(call, row_index, sequence);
@@ -45,15 +45,10 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   const auto length = static_cast<int32_t>(valid ? selection.length : 0);
   const float sign = call.lowest_first ? -1.0F : 1.0F;
 
-  const void* data = RowData<Format>(call.scores, row_index);
-  PrefetchSlice<Format>(data, length);
-  const Row row =
-      MakeRow<Format>(data, length, {.flip = call.lowest_first ? Format::kSigns : 0}, k);
-  ReadSlice<Format>(row, ThisMember(), 0);
-  ReportToLeader(row);
-  if (!Team::IsLeader()) return;
-  Team::Wait();
-  const float highest = CombinePartials(Team::Size(), 0).highest;
+  Row row = MakeRow<Format>(RowData<Format>(call.scores, row_index), length);
+  PrefetchTiles(row, row.begin, kTilesAhead + 1);
+  row.overlay.flip = call.lowest_first ? Format::kSigns : 0;
+  const float highest = ReadRow<Format>(row, 0).highest;
 
   int32_t* indices = call.indices + row_index * call.width;
   float* values = call.values != nullptr ? call.values + row_index * call.width : nullptr;
@@ -67,9 +62,12 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
         indices[place] = token;
         // A rank key has lost the sign of a zero.
         if (values != nullptr) {
-          values[place] = score != 0 ? sign * score : Format::Score(Elements<Format>(row)[token]);
+          values[place] =
+              score != 0 ? sign * score : Format::Score(Elements<Format>(Shared().row)[token]);
         }
       });
+  Crew::OfTeam().Sync();
+  if (!Team::IsLeader()) return;
   for (int32_t place = found + Thread(); place < call.width; place += kThreads) {
     indices[place] = call.fill;
     if (values != nullptr) values[place] = sign * -rules::kInfinity;

@@ -17,7 +17,7 @@ __device__ __forceinline__ Total SumOver(Source<Format> source, float floor, Ter
 #pragma unroll
     for (const float score : scores) total += term(score >= floor ? score : -rules::kInfinity);
   });
-  return BlockReduce<Add>(total);
+  return Reduce<Add>(source.crew(), total);
 }
 
 template <typename Format>

@@ -10,6 +10,7 @@
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/cut.cuh"
 #include "kernels/cuda/draw.cuh"
+#include "kernels/cuda/few.cuh"
 #include "kernels/cuda/summarize.cuh"
 #include "kernels/cuda/visit.cuh"
 #include "kernels/cuda/workspace.cuh"
@@ -17,21 +18,6 @@
 #include "kernels/rules/parameters.h"
 
 namespace logitd::cuda {
-
-// Whether top-p takes its total from the whole row, so that the first read should estimate it.
-__device__ __forceinline__ bool WeighsWholeRow(const rules::Filters& filters, int32_t vocabulary) {
-  if (filters.IsGreedy() || !filters.HasTopP()) return false;
-  const float top_k_cut = filters.HasTopK(vocabulary) ? 0 : rules::kLowest;
-  const float min_p_cut = filters.min_p > 0 ? 0 : rules::kLowest;
-  return rules::TopPFloor(filters, top_k_cut, min_p_cut) == rules::kLowest;
-}
-
-template <typename Format>
-__device__ __noinline__ float FindTopPCut(Source<Format> source, float floor, float highest) {
-  const Plan& plan = Shared().plan;
-  const ByWeight measure{plan.filter_scale.At(highest), plan.Real(kTopP)};
-  return FindCut(source, floor, highest, measure).score;
-}
 
 enum class Verdict { kKept, kDropped, kTooClose };
 
@@ -43,14 +29,14 @@ struct Judgement {
 // Whether top-p keeps a score. Its total is that of the tokens at or above `floor`, and is
 // estimated on the way if `rough_total` is 0.
 template <typename Format>
-__device__ __noinline__ Judgement JudgeByTopP(Source<Format> source, float score, float floor,
-                                              float highest, float rough_total) {
+__device__ __noinline__ Judgement JudgeByTopP(float score, float floor, float highest,
+                                              float rough_total) {
   const rules::Filters filters = Shared().plan.Filters();
   const float rate = RoughRate(rules::FilterTemperature(filters));
   const bool knows_total = rough_total != 0;
   if (knows_total) floor = rules::NextAbove(score);
-  float sums[] = {0, 0};
-  source.ForEach(floor, [&](int32_t /*first_token*/, const auto& scores) {
+  Values<float, 2> sums{};
+  Source<Format>().ForEach(floor, [&](int32_t /*first_token*/, const auto& scores) {
     float all = 0;
     float above = 0;
 #pragma unroll
@@ -59,45 +45,55 @@ __device__ __noinline__ Judgement JudgeByTopP(Source<Format> source, float score
       if (other >= floor) all += weight;
       if (other > score) above += weight;
     }
-    sums[0] += all;
-    sums[1] += above;
+    sums.of[0] += all;
+    sums.of[1] += above;
   });
-  BlockReduce<Add>(sums);
-  const float total = knows_total ? rough_total : sums[0];
-  const float above = sums[1];
+  sums = Reduce<Add>(Crew::OfTeam(), sums);
+  const float total = knows_total ? rough_total : sums.of[0];
+  const float above = sums.of[1];
 
   // Rounding grows with the terms that one thread adds up. The constants cover the exponentials,
   // the reductions and the integer weights' own distance from the real ones.
-  const float relative_error = 2e-5F + 1e-6F * static_cast<float>(Shared().row.chunks / kThreads);
+  const float relative_error =
+      2e-5F + 1e-6F * static_cast<float>(Shared().row.chunk_count / kThreads);
   const float target = filters.top_p * total;
   const float doubt = relative_error * fmaxf(above, target) + 1e-6F;
   if (above < target - doubt) return {Verdict::kKept, total};
   return {above > target + doubt ? Verdict::kDropped : Verdict::kTooClose, total};
 }
 
-template <typename Format>
+// kDraws says that DrawToken will be called, and that the overview has the row's rough weight if
+// top-p weighs the whole row.
+template <typename Format, bool kDraws = true>
 class Truncation {
  public:
-  // Applies top-k and min-p. `rough_weight` must be the row's if WeighsWholeRow and draws follow.
+  // Applies top-k and min-p, and top-p too where that is cheap.
   __device__ __forceinline__ explicit Truncation(const Overview& overview)
-      : highest_(overview.highest) {
+      : highest_(overview.highest), cut_(overview.highest) {
     const Plan& plan = Shared().plan;
-    const rules::Filters filters = plan.Filters();
-    if (filters.IsGreedy()) {
-      cut_ = overview.highest;
-      return;
-    }
+    if (plan.is_greedy) return;
     float top_k_cut = rules::kLowest;
-    if (filters.HasTopK(Shared().row.length)) {
-      const auto top = FindTopK<Format>(filters.top_k, rules::kLowest, overview.highest);
-      source_ = top.source;
-      top_k_cut = top.cut.score;
+    if (plan.top_k > 0) {
+      const Candidates candidates = FindCandidates<Format>(plan.top_k, rules::kLowest, highest_);
+      source_ = candidates.source;
+      if (source_.listed > 0 && source_.listed <= kShortlistCapacity && !plan.weighs_whole_row) {
+        const Finished finished = FinishFew<kDraws>(source_.listed, highest_);
+        cut_ = finished.cut;
+        first_token_ = finished.token;
+        return;
+      }
+      top_k_cut = candidates.TopKCut(plan.top_k, highest_).score;
     }
-    const float min_p_cut = rules::MinPCut(plan.min_p_reach, overview.highest);
+    const rules::Filters filters = plan.Filters();
+    const float min_p_cut = rules::MinPCut(plan.min_p_reach, highest_);
     cut_ = fmaxf(top_k_cut, min_p_cut);
     top_p_floor_ = rules::TopPFloor(filters, top_k_cut, min_p_cut);
     top_p_is_open_ = filters.HasTopP();
-    if (WeighsWholeRow(filters, Shared().row.length)) rough_total_ = overview.rough_weight;
+    if (plan.weighs_whole_row) {
+      rough_total_ = overview.rough_weight;
+    } else if (source_.IsListed()) {
+      ApplyTopP();
+    }
   }
 
   // Final only after ApplyTopP.
@@ -106,41 +102,34 @@ class Truncation {
 
   __device__ __forceinline__ void ApplyTopP() {
     if (!top_p_is_open_) return;
+    const Plan& plan = Shared().plan;
     // The list holds what top-k keeps, which is not always all that top-p weighs.
-    if (WeighsWholeRow(Shared().plan.Filters(), Shared().row.length)) source_ = {};
-    cut_ = fmaxf(cut_, FindTopPCut(source_, top_p_floor_, highest_));
+    if (plan.weighs_whole_row) source_ = {};
+    const ByWeight measure{plan.filter_scale.At(highest_), plan.Real(kTopP)};
+    cut_ = fmaxf(cut_, FindCut(source_, top_p_floor_, highest_, measure).score);
     top_p_is_open_ = false;
   }
 
-  // `is_bounded` says that BoundNoise has already run for this noise, with nothing in between.
-  __device__ __forceinline__ int32_t DrawToken(Dice dice, bool is_bounded) {
+  __device__ __forceinline__ int32_t DrawToken(rules::Purpose purpose, int32_t draw) {
+    if (first_token_ >= 0 && purpose == rules::Purpose::kSample && draw == 0) return first_token_;
 #pragma unroll 1
     for (int redraws = 0;; ++redraws) {
-      if (!source_.IsListed() && !is_bounded) {
-        BoundNoise(dice);
-        __syncthreads();
-        is_bounded = true;
-      }
-      const Winner winner = Draw(source_, cut_, PlainOdds{}, dice);
-      if (!top_p_is_open_ || winner.token < 0 || winner.score >= highest_) {
-        return winner.token;
-      }
+      const Winner winner = Draw(source_, cut_, PlainOdds{}, {highest_, purpose, draw});
+      if (!top_p_is_open_ || winner.token < 0 || winner.score >= highest_) return winner.token;
       const auto [verdict, total] =
-          JudgeByTopP(source_, winner.score, top_p_floor_, highest_, rough_total_);
+          JudgeByTopP<Format>(winner.score, top_p_floor_, highest_, rough_total_);
       rough_total_ = total;
       if (verdict == Verdict::kKept) return winner.token;
       if (verdict == Verdict::kDropped) cut_ = rules::NextAbove(winner.score);
-      if (verdict == Verdict::kTooClose || redraws == kMaxRedraws) {
-        ApplyTopP();
-        is_bounded = false;
-      }
+      if (verdict == Verdict::kTooClose || redraws == kMaxRedraws) ApplyTopP();
     }
   }
 
  private:
   float highest_;
-  Source<Format> source_;
   float cut_;
+  Source<Format> source_;
+  int32_t first_token_ = -1;
   float top_p_floor_ = rules::kLowest;
   float rough_total_ = 0;
   bool top_p_is_open_ = false;

@@ -11,17 +11,20 @@ inline constexpr int kWarps = kThreads / 32;
 inline constexpr int kBlocksPerMultiprocessor = 2;
 // 16-byte loads that a thread issues before it waits for the first.
 inline constexpr int kLoadsInFlight = 4;
+// Steps of such loads that are on their way to L2, besides the one being read.
+inline constexpr int kTilesAhead = 1;
 
 // A team is a cluster of blocks that share the reading of one row.
 inline constexpr int kMaxTeam = 8;
-inline constexpr int kMinBytesPerBlock = 16 << 10;
+inline constexpr int kMinBytesPerBlock = 8 << 10;
+// Beyond one block a multiprocessor, the members' common work costs more than they save.
+inline constexpr int kTeamBlocksPerMultiprocessor = 1;
 
-// Shared memory, about 80 KB in all.
-inline constexpr int kMaxSummaries = 6144;
+// Shared memory, about 95 KB in all.
+inline constexpr int kMaxSummaries = 4096;
 inline constexpr int kListCapacity = 4096;
 inline constexpr int kShortlistCapacity = 128;
 inline constexpr int kBins = 2048;
-inline constexpr int kNoiseCells = 4096;
 inline constexpr int kSortCapacity = 2048;
 
 // Top-p redraws after which finding its exact cut is the cheaper way.
@@ -33,7 +36,7 @@ inline constexpr int64_t kInputPerScratch = 10;
 inline constexpr int64_t kSlotsThatFillGpu = 264;
 inline constexpr int64_t kAmpleScratch = int64_t{256} << 20;
 
-// Tokens whose bitmaps the edit kernel holds at once; enough for most vocabularies.
-inline constexpr int kEditTileWords = 10 * kThreads;
+// The edit kernel's bitmaps hold 128 tokens a quad, and so 131,072 a block.
+inline constexpr int kEditQuadsPerThread = 2;
 
 }  // namespace logitd::cuda

@@ -20,6 +20,9 @@ struct Plan {
   int64_t fields[kFields];
   bool is_own[kFields];  // The row's value, not the request's.
   bool valid;
+  bool is_greedy;
+  bool weighs_whole_row;  // Whether top-p takes its total from every allowed token.
+  int32_t top_k;          // 0 if it keeps everything.
   rules::Scale draw_scale;
   rules::Scale filter_scale;
   double min_p_reach;
@@ -39,33 +42,41 @@ struct Plan {
   }
 };
 
-// The highest score that a warp has read, and roughly the weight of all it read relative to that.
-struct alignas(8) Partial {
-  float highest;
-  float weight;
-};
+// A peak is the highest of the scores that one thread read at one place of its chunks. Unlike the
+// tokens of a summary, those are spread over the whole slice, so a run of likely tokens makes as
+// many high peaks as scattered ones do.
+template <typename Format>
+inline constexpr int kPeakChunks = 8 / Format::kPerChunk;
 
-// Summaries that a warp sifts at a time.
-inline constexpr int kSiftedPerWarp = 128;
+// What one Append may write past a list's capacity.
+inline constexpr int kListSlack = 8;
 
 struct Workspace {
-  // Each of these lasts for one step only, except that draws with the same noise share `boosts`.
+  // Each of these lasts for one step only.
   union alignas(16) {
     uint32_t bins[2][kBins];  // Low and high words.
-    float boosts[kNoiseCells];
-    uint64_t amounts[kShortlistCapacity];
+    float boosts[kMaxSummaries];
+    struct {
+      uint64_t amounts[kShortlistCapacity];
+      uint64_t higher_amounts[kShortlistCapacity];
+      float keys[kShortlistCapacity];
+    } few;
     uint64_t rank_keys[kSortCapacity + 2];
     uint32_t bitmap[2 * kBins];
   };
-  Entry list[kListCapacity];
-  Entry shortlist[kShortlistCapacity];
-  Entry edges[2 * Bf16::kPerChunk];
-  alignas(16) float summaries[kMaxSummaries];
-  uint16_t sifted[kWarps][kSiftedPerWarp];
-  Partial partials[kMaxTeam * kWarps];
+  Entry list[kListCapacity + kListSlack];
+  Entry shortlist[kShortlistCapacity + kListSlack];
+  uint16_t sifted[kWarps][kMaxSummaries / kWarps];
+  int32_t claimed;  // Places taken in the list being filled; 0 between uses.
+
+  // What the first read left.
   Row row;
   Plan plan;
-  int32_t claimed;  // Places taken in the list being filled; 0 between uses.
+  Entry edges[2 * Bf16::kPerChunk];
+  float summaries[kMaxSummaries];
+  Chunk peaks[kPeakChunks<F32>][kThreads];
+  float loose_peaks[kThreads];
+
   // Last, so that a kernel that has no use for it can leave it out.
   int32_t drawn[LOGITD_MAX_DRAWS];
 };
