@@ -163,8 +163,9 @@ absl::Status StoreLists(absl::string_view text, bool is_bias, v1::IdLists& lists
 
 absl::Status StoreFile(const std::string& path, v1::Tensor& tensor) {
   absl::StatusOr<v1::Tensor> read = ReadNpy(path);
-  if (read.ok()) tensor = *std::move(read);
-  return read.ok() ? absl::OkStatus() : read.status();
+  if (!read.ok()) return read.status();
+  tensor = *std::move(read);
+  return absl::OkStatus();
 }
 
 absl::Status StoreField(const std::string& text, const FieldDescriptor* field, Message& parent) {

@@ -174,13 +174,16 @@ class Client::Connection {
     if (fits.ok()) {
       wire::LogitsOf(piece.request) = wire::Pack(piece.logits);
       absl::StatusOr<Reply> reply = Invoke(method, piece.request, deadline);
-      if (reply.ok()) parts.push_back(*std::move(reply));
+      if (reply.ok()) {
+        parts.push_back(*std::move(reply));
+        return absl::OkStatus();
+      }
       // The server may have been replaced by one with lower limits.
       if (absl::IsOutOfRange(reply.status()) || absl::IsResourceExhausted(reply.status())) {
         const std::lock_guard lock(mutex_);
         limits_.reset();
       }
-      return reply.ok() ? absl::OkStatus() : reply.status();
+      return reply.status();
     }
     if (!absl::IsOutOfRange(fits)) return fits;
     auto halves = client::Halve(std::move(piece));

@@ -100,7 +100,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Lane>>> Server::OpenLanes(v1::GetInfo
 absl::Status Server::Listen() {
   grpc::EnableDefaultHealthCheckService(true);
   // The built-in health service has no descriptor; reflection finds this one by its name.
-  grpc::health::v1::HealthCheckRequest::descriptor();
+  static_cast<void>(grpc::health::v1::HealthCheckRequest::descriptor());
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 
   grpc::ServerBuilder builder;

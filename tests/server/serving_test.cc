@@ -164,6 +164,27 @@ TEST(ServingTest, AWatcherOfHealthDoesNotHoldUpTheStop) {
   EXPECT_EQ(server.server().Wait(), absl::OkStatus());
 }
 
+TEST(ServingTest, ReflectionDescribesTheSamplerAndHealth) {
+  TestServer server;
+  const auto channel = Connect(server.address());
+  for (const std::string service : {"logitd.v1.SamplerService", "grpc.health.v1.Health"}) {
+    grpc::ClientContext context;
+    const std::unique_ptr<grpc::ClientReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>> stream(
+        grpc::internal::ClientReaderWriterFactory<grpc::ByteBuffer, grpc::ByteBuffer>::Create(
+            channel.get(),
+            Rpc("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+                Rpc::BIDI_STREAMING),
+            &context));
+    // Field 4 asks for the file that holds a symbol.
+    stream->Write(Bytes(std::string{4 << 3 | 2, static_cast<char>(service.size())} + service));
+    grpc::ByteBuffer reply;
+    grpc::Slice bytes;
+    ASSERT_TRUE(stream->Read(&reply) && reply.DumpToSingleSlice(&bytes).ok());
+    EXPECT_THAT(std::string(bytes.begin(), bytes.end()), ::testing::HasSubstr(".proto")) << service;
+    context.TryCancel();
+  }
+}
+
 TEST(ServingTest, AnAddressIsNeverSharedOrStolen) {
   const TempFolder folder;
   for (const std::string& listen : {std::string("127.0.0.1:0"), "unix:" + folder.Path("socket")}) {
