@@ -8,37 +8,49 @@ readonly usage='usage: run COMMAND
   test               both of the next two, which need a GPU
   conformance [F]    the conformance suite, in shards; F is a test filter (default: */cuda)
   gpu                the GPU against the CPU, streams, graphs and 64-bit offsets
-  sanitize [TOOL]    every kernel path under compute-sanitizer (default: memcheck and racecheck)
+  sanitize [TOOL]    small calls of every kind under compute-sanitizer (default: memcheck and racecheck)
   PROGRAM [ARG]...   one of: '
 
 # Without a GPU these tests would all be skipped, which must not pass for success.
 require_gpu() {
   if [[ ! -x $here/bin/cuda_test ]]; then
     echo "This archive was built without CUDA." >&2
-  elif ! grep -A1 ': Skipped' >&2 <<<"$("$here/bin/cuda_test" --gtest_filter=Paths.TopK)"; then
+  elif ! grep -A1 ': Skipped' >&2 <<<"$("$here/bin/cuda_test" --gtest_filter=Paths.TopK/0)"; then
     return
   fi
   exit 1
 }
 
-conformance() {
-  local shards=8 shard jobs=() job status=0
-  for ((shard = 0; shard < shards; shard++)); do
-    GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard \
-      "$here/bin/conformance_test" --gtest_brief=1 --gtest_filter="${1:-*/cuda}" &
+jobs=()
+
+# Starts a command that runs a GoogleTest program, as eight shards side by side.
+start_shards() {
+  local shard
+  for shard in {0..7}; do
+    GTEST_TOTAL_SHARDS=8 GTEST_SHARD_INDEX=$shard "$@" --gtest_brief=1 &
     jobs+=($!)
   done
-  for job in "${jobs[@]}"; do wait "$job" || status=1; done
-  return "$status"
+}
+
+await_shards() {
+  local job failures=0
+  for job in "${jobs[@]}"; do wait "$job" || failures=$((failures + 1)); done
+  echo "$failures of ${#jobs[@]} shards failed."
+  ((failures == 0))
+}
+
+conformance() {
+  start_shards "$here/bin/conformance_test" --gtest_filter="${1:-*/cuda}"
+  await_shards
 }
 
 sanitize() {
-  local tool status=0
+  local tool PATH=$PATH:/usr/local/cuda/bin
   for tool in "$@"; do
-    PATH=$PATH:/usr/local/cuda/bin compute-sanitizer --tool "$tool" --error-exitcode 1 \
-      --print-limit 10 "$here/bin/cuda_test" --gtest_filter='Paths.*' || status=1
+    start_shards compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 10 \
+      "$here/bin/cuda_test" --gtest_filter='*Paths*'
   done
-  return "$status"
+  await_shards
 }
 
 case ${1:-} in
