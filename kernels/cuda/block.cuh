@@ -51,12 +51,12 @@ __device__ __forceinline__ float WarpHighest(float value) {
 
 __device__ __forceinline__ float WarpLowest(float value) { return -WarpHighest(-value); }
 
-// The sum up to and including this lane, within runs of kLanes lanes.
-template <int kLanes = 32, typename T>
+// The sum up to and including this lane.
+template <typename T>
 __device__ __forceinline__ T WarpRunningSum(T value) {
-  typename cub::WarpScan<T, kLanes>::TempStorage unused;
+  typename cub::WarpScan<T>::TempStorage unused;
   T sum;
-  cub::WarpScan<T, kLanes>(unused).InclusiveSum(value, sum);
+  cub::WarpScan<T>(unused).InclusiveSum(value, sum);
   return sum;
 }
 
@@ -109,7 +109,7 @@ __device__ __forceinline__ void Exchange(Crew crew, const T& of_warp, Take take)
 #pragma unroll
   for (int i = 0; i < kMaxTeam / kRanksAtOnce; ++i) {
     const int rank = i * kRanksAtOnce + LaneId() / kWarps;
-    posts[i] = crew.Read(rank & (crew.size - 1), board[LaneId() % kWarps]);
+    posts[i] = Team::Read(rank & (crew.size - 1), board[LaneId() % kWarps]);
   }
 #pragma unroll
   for (int i = 0; i < kMaxTeam / kRanksAtOnce; ++i) {

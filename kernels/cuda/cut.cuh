@@ -19,8 +19,10 @@ namespace logitd::cuda {
 // The highest score at which the tokens at or above it reach the target.
 struct Cut {
   float score;
-  // By count, if more tokens tie at that score than the target has room for: the room. Else 0.
-  uint32_t room;
+  // By count, which of the tokens at that score the target has room for, lowest ID first: those up
+  // to last_token or, if that is not known, the first `room`.
+  int32_t last_token = INT32_MAX;
+  uint32_t room = 0;
 };
 
 // Threads that share the comparisons of one entry of the shortlist.
@@ -47,30 +49,28 @@ __device__ __forceinline__ Cut CutOfFew(const Entry* entries, int32_t count, flo
   }
   const int own = Thread() / kThreadsPerEntry;
   const bool is_entry = own < count;
-  const float score = is_entry ? entries[own].score : NAN;
-  Amount higher = 0;
-  Amount equal = 0;
+  const Entry entry = is_entry ? entries[own] : Entry{0, NAN};
+  Amount ahead = 0;
   Amount total = 0;
 #pragma unroll 4
   for (int i = Thread() % kThreadsPerEntry; is_entry && i < count; i += kThreadsPerEntry) {
-    const float other = entries[i].score;
+    const Entry other = entries[i];
     const Amount amount = kWeighs ? Shared().few.amounts[i] : 1;
-    if (other > score) higher += amount;
-    if (other == score) equal += amount;
-    if (kWeighs && other >= low) total += amount;
+    if (other.score > entry.score || (other.score == entry.score && other.token < entry.token)) {
+      ahead += amount;
+    }
+    if (kWeighs && other.score >= low) total += amount;
   }
-  higher = SumOverEntryThreads(higher);
-  equal = SumOverEntryThreads(equal);
+  ahead = SumOverEntryThreads(ahead);
   const Amount target = target_of(SumOverEntryThreads(total));
 
-  // Equal entries agree, so the highest of these is what each of them found.
-  Values<uint32_t, 2> found{{rules::OrderKey(low), 0}};
-  if (score >= low && higher < target && target - higher <= equal) {
-    found.of[0] = rules::OrderKey(score);
-    found.of[1] = target - higher < equal ? static_cast<uint32_t>(target - higher) : 0;
+  Values<uint32_t, 2> found{{rules::OrderKey(low), ~uint32_t{INT32_MAX}}};
+  if (entry.score >= low && ahead < target &&
+      target - ahead <= (kWeighs ? Shared().few.amounts[own] : 1)) {
+    found = {{rules::OrderKey(entry.score), ~static_cast<uint32_t>(entry.token)}};
   }
   found = Reduce<Highest>(Crew::OfBlock(), found);
-  return {rules::FromOrderKey(found.of[0]), found.of[1]};
+  return {rules::FromOrderKey(found.of[0]), static_cast<int32_t>(~found.of[1])};
 }
 
 struct SameScores {
@@ -92,8 +92,8 @@ __device__ __noinline__ Cut FindCut(Source<Format> source, float low, float high
     return remaining > 0 ? remaining : measure.Target(total);
   };
   bool is_rescored = false;
-  const auto for_each = [&](float floor, auto visit) {
-    source.ForEach(rescore.Floor(floor), [&](int32_t first_token, auto& scores) {
+  const auto for_each = [&](auto landing, float floor, auto visit) {
+    source.ForEach(landing, rescore.Floor(floor), [&](int32_t first_token, auto& scores) {
       if (!is_rescored) rescore(first_token, scores);
       visit(first_token, scores);
     });
@@ -105,14 +105,14 @@ __device__ __noinline__ Cut FindCut(Source<Format> source, float low, float high
   while (true) {
     // Find the bin.
     const Histogram<Amount> histogram;
-    for_each(low, [&](int32_t /*first_token*/, const auto& scores) {
+    for_each(InList(), low, [&](int32_t /*first_token*/, const auto& scores) {
 #pragma unroll
       for (const float score : scores) {
         if (score >= low && score <= high) histogram.Add(binning.Bin(score), measure.Of(score));
       }
     });
     const auto crossing = histogram.Cross(source.crew(), target_of);
-    if (crossing.bin < 0) return {low, 0};
+    if (crossing.bin < 0) return {low};
     remaining = crossing.remaining;
 
     // Collect its tokens.
@@ -121,7 +121,7 @@ __device__ __noinline__ Cut FindCut(Source<Format> source, float low, float high
     const float floor = fmaxf(low, binning.Floor(crossing.bin));
     float least = rules::kInfinity;
     float most = -rules::kInfinity;
-    for_each(floor, [&](int32_t first_token, const auto& scores) {
+    for_each(InBins(), floor, [&](int32_t first_token, const auto& scores) {
       Append(into, capacity, first_token, scores, [&](int32_t /*token*/, float score) {
         if (!(score >= floor && score <= high) || binning.Bin(score) != crossing.bin) return false;
         least = fminf(least, score);
@@ -130,7 +130,7 @@ __device__ __noinline__ Cut FindCut(Source<Format> source, float low, float high
       });
     });
     count = FinishList(source.crew());
-    if (count == 0) return {low, 0};  // The row changed between the passes.
+    if (count == 0) return {low};  // The row changed between the passes.
     few = into;
     if (count <= kShortlistCapacity) break;
 
@@ -139,7 +139,8 @@ __device__ __noinline__ Cut FindCut(Source<Format> source, float low, float high
         source.crew(), Values<uint32_t, 2>{{~rules::OrderKey(least), rules::OrderKey(most)}});
     low = rules::FromOrderKey(~ends.of[0]);
     high = rules::FromOrderKey(ends.of[1]);
-    if (low == high) return {low, remaining < count ? static_cast<uint32_t>(remaining) : 0};
+    if (low == high)
+      return {low, INT32_MAX, remaining < count ? static_cast<uint32_t>(remaining) : 0};
     binning = Binning::ByKey(low, high);
     if (!source.IsListed() && count <= capacity) {
       source.listed = count;
@@ -156,7 +157,7 @@ struct Candidates {
   bool is_tied_at_top = false;  // Known to have k tokens at its highest score.
 
   __device__ __forceinline__ Cut TopKCut(uint32_t k, float highest) const {
-    if (is_tied_at_top) return {highest, k};
+    if (is_tied_at_top) return {highest, INT32_MAX, k};
     if (!source.IsListed() || source.listed > kShortlistCapacity) {
       return FindCut(source, floor, highest, ByCount{k});
     }
@@ -171,9 +172,7 @@ __device__ __noinline__ Candidates<Format> FindCandidates(uint32_t k, float floo
   // Each peak is some token's score, so the k-th highest of them is no higher than the cut.
   const Binning binning = Binning::ByDistance(highest);
   const Histogram<uint32_t> histogram;
-  const auto count = [&](float peak) {
-    if (peak >= fmaxf(floor, rules::kLowest)) histogram.Add(binning.Bin(peak), 1);
-  };
+  const auto count = [&](float peak) { histogram.Add(binning.Bin(peak), 1); };
 #pragma unroll
   for (int i = 0; i < kPeakChunks<Format>; ++i) {
     const Chunk peaks = Shared().peaks[i][Thread()];

@@ -37,7 +37,7 @@ __device__ __noinline__ void ListAscending(TokenSet<Format> set, int32_t* ids, i
   for (int32_t start = 0; start < Shared().row.length; start += kWords * 32) {
     for (int i = 0; i < kWordsPerThread; ++i) own[i] = 0;
     __syncthreads();
-    set.source.ForEach(set.floor, [&](int32_t first_token, const auto& scores) {
+    set.source.ForEach(InList(), set.floor, [&](int32_t first_token, const auto& scores) {
       const auto is_in = [&](int32_t /*token*/, float score) { return score >= set.floor; };
       for (uint32_t chosen = Choose(first_token, scores, is_in); chosen != 0;
            chosen &= chosen - 1) {
@@ -92,6 +92,7 @@ __device__ __noinline__ float SummarizeRawLogits() {
   Row row = Shared().row;
   row.overlay = {};
   __syncthreads();
+  StartReading<Format>(row);
   return ReadRow<Format, /*kNanIsForbidden=*/true>(row, 0).highest;
 }
 

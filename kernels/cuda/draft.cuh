@@ -41,16 +41,13 @@ struct ResidualOdds {
 template <typename Format>
 __device__ __noinline__ bool AreDraftProbabilities(const void* q, int32_t length) {
   const Row row = MakeRow<Format>(q, length);
-  PrefetchTiles(row, row.begin, kTilesAhead + 1);
   bool valid = true;
-  VisitSlice<Format>(
-      row, [](int32_t /*id*/) { return true; },
-      [&](int32_t /*id*/, const Chunk& chunk) {
+  VisitSlice<Format>(row, InBins(), EveryChunk{}, [&](int32_t /*id*/, const Chunk& chunk) {
 #pragma unroll
-        for (int i = 0; i < Format::kPerChunk; ++i) {
-          valid &= rules::IsDraftProbability(Format::Score(chunk, i));
-        }
-      });
+    for (int i = 0; i < Format::kPerChunk; ++i) {
+      valid &= rules::IsDraftProbability(Format::Score(chunk, i));
+    }
+  });
   if (Thread() < row.own_edges) {
     valid &= rules::IsDraftProbability(EdgeEntry<Format>(row, Thread()).score);
   }

@@ -82,11 +82,11 @@ __device__ __noinline__ double ExactKey(Odds odds, Dice dice, Entry entry, float
 // Applies the exact rule to every token at or above `floor` whose estimate is `needed` or more.
 // For near ties, and for rows that were built to defeat the bounds.
 template <typename Format, typename Odds>
-__device__ __noinline__ Winner DrawExactly(Source<Format> source, float floor, float needed,
-                                           Odds odds, Dice dice) {
+__device__ __noinline__ Winner DrawExactly(Source<Format> source, Crew crew, float floor,
+                                           float needed, Odds odds, Dice dice) {
   rules::Contender best{-rules::kInfinity, INT32_MAX};
   float best_score = 0;
-  source.ForEach(floor, [&](int32_t first_token, auto& scores) {
+  source.ForEach(InList(), floor, [&](int32_t first_token, auto& scores) {
 #pragma unroll 1
     for (int32_t token = first_token; token < first_token + CountOf(scores); ++token) {
       const float score = Pop(scores);
@@ -98,48 +98,54 @@ __device__ __noinline__ Winner DrawExactly(Source<Format> source, float floor, f
       }
     }
   });
-  const Crew crew = source.crew();
   const bool is_best = best.key == Reduce<Highest>(crew, best.key) && best.token != INT32_MAX;
   const uint64_t own = (static_cast<uint64_t>(best.token) << 32) | __float_as_uint(best_score);
   const uint64_t first = Reduce<Lowest>(crew, is_best ? own : ~uint64_t{0});
   return {static_cast<int32_t>(first >> 32), __uint_as_float(static_cast<uint32_t>(first))};
 }
 
-// The two highest estimates among some entries, and which entry has the first.
+// The two highest estimates among some entries, and the entry that has the first.
 struct Leaders {
+  Entry first{-1, 0};
   float best = -rules::kInfinity;
-  float second = -rules::kInfinity;
-  int32_t entry = -1;
+  float second = -rules::kInfinity;  // +inf if some entries were left out.
 
-  __device__ void Enter(float key, int32_t index) {
-    if (key > best) entry = index;
+  __device__ void Enter(float key, Entry entry) {
+    if (key > best) first = entry;
     second = fmaxf(second, fminf(key, best));
     best = fmaxf(best, key);
+  }
+
+  __device__ void Merge(const Leaders& other) {
+    Enter(other.best, other.first);
+    second = fmaxf(second, other.second);
   }
 
   __device__ Leaders OfWarp() const {
     const float highest = WarpHighest(best);
     const int lane = __ffs(static_cast<int>(__ballot_sync(kAllLanes, best == highest))) - 1;
-    return {highest, WarpHighest(LaneId() == lane ? second : best),
-            __shfl_sync(kAllLanes, entry, lane)};
+    return {{__shfl_sync(kAllLanes, first.token, lane), __shfl_sync(kAllLanes, first.score, lane)},
+            highest,
+            WarpHighest(LaneId() == lane ? second : fmaxf(best, second))};
   }
 
-  // The winning entry, or -1 if the estimates do not settle it.
-  __device__ int32_t Settled() const { return second < best - kKeyMargin ? entry : -1; }
+  __device__ bool IsSettled() const { return second < best - kKeyMargin; }
 };
 
+// Over the lists of a crew, each of which holds `count` entries if `capacity` allows.
 template <typename Odds>
-__device__ __noinline__ Leaders EstimateFromList(int32_t count, float floor, Odds odds, Dice dice) {
-  Leaders own;
+__device__ __noinline__ Leaders EstimateFromLists(Crew crew, int32_t count, int32_t capacity,
+                                                  float floor, Odds odds, Dice dice) {
+  Leaders own{.second = count > capacity ? rules::kInfinity : -rules::kInfinity};
   if (WarpId() * 32 < count) {
-    ForThreads(count, [&](int32_t i) {
+    ForThreads(min(count, capacity), [&](int32_t i) {
       const Entry entry = Shared().list[i];
-      if (entry.score >= floor) own.Enter(RoughKey(odds, dice, entry), i);
+      if (entry.score >= floor) own.Enter(RoughKey(odds, dice, entry), entry);
     });
     own = own.OfWarp();
   }
   Leaders all;
-  Exchange(Crew::OfBlock(), own, [&](const Leaders& other) { all = other; });
+  Exchange(crew, own, [&](const Leaders& other) { all.Merge(other); });
   return all.OfWarp();
 }
 
@@ -234,7 +240,10 @@ __device__ __noinline__ float BoundKeys(float floor, Odds odds, Dice dice) {
   return HighestOf(Crew::OfTeam(), key);
 }
 
-// Lists the tokens whose z and boost come to `needed`, and returns how many there are.
+// The boosts are in the bins' place, so contenders share the list with their own landing.
+inline constexpr int kContenderCapacity = kListCapacity / 2;
+
+// Lists this member's tokens whose z and boost come to `needed`, and returns how many there are.
 template <typename Format>
 __device__ __noinline__ int32_t ListContenders(float floor, float needed, Dice dice) {
   const Boosts<Format> boosts(Shared().row);
@@ -244,15 +253,16 @@ __device__ __noinline__ int32_t ListContenders(float floor, float needed, Dice d
     return fmaxf(floor, __fmaf_rd(log_weight, temperature, dice.highest));
   };
   Source<Format>().ForWanted(
+      Landing<2>(Shared().list + kContenderCapacity + kListSlack),
       [&](int32_t first_token, float summary) {
         return summary >= least_score(boosts.Of(first_token, 1 << boosts.cell_bits()));
       },
       [&](int32_t first_token, const auto& scores) {
         const float least = least_score(boosts.Of(first_token, CountOf(scores)));
-        Append(Shared().list, kListCapacity, first_token, scores,
+        Append(Shared().list, kContenderCapacity, first_token, scores,
                [least](int32_t /*token*/, float score) { return score >= least; });
       });
-  return FinishList(Crew::OfTeam());
+  return FinishList(Crew::OfBlock());
 }
 
 // Draws among the tokens at or above `floor`. A source that is not listed costs the list its
@@ -266,25 +276,23 @@ __device__ __forceinline__ Winner Draw(Source<Format> source, float floor, Odds 
   for (int attempt = 0; attempt < 3; ++attempt) {
     const float needed = reached - (kKeyMargin + Odds::kSlack);
     const int32_t count = is_listed ? source.listed : ListContenders<Format>(floor, needed, dice);
-    const Leaders leaders = EstimateFromList(min(count, kListCapacity), floor, odds, dice);
-    if (count <= kListCapacity) {
-      if (leaders.Settled() < 0) {
-        return DrawExactly<Format>({count}, floor, leaders.best - kKeyMargin, odds, dice);
-      }
-      const Winner winner = Shared().list[leaders.entry];
-      __syncthreads();
-      return winner;
+    const Leaders leaders = EstimateFromLists(
+        source.crew(), count, is_listed ? count : kContenderCapacity, floor, odds, dice);
+    if (leaders.IsSettled()) return leaders.first;
+    reached = fmaxf(reached, leaders.best);
+    if (leaders.second < rules::kInfinity) {
+      return DrawExactly<Format>({count}, source.crew(), floor, leaders.best - kKeyMargin, odds,
+                                 dice);
     }
-    reached = fmaxf(reached, HighestOf(Crew::OfTeam(), leaders.best));
   }
-  return DrawExactly(source, floor, reached - kKeyMargin, odds, dice);
+  return DrawExactly(source, source.crew(), floor, reached - kKeyMargin, odds, dice);
 }
 
 // The lowest token that has the highest score.
 template <typename Format>
 __device__ __noinline__ int32_t FindGreedy(float highest) {
   uint32_t token = ~0U;
-  Source<Format>().ForEach(highest, [&](int32_t first_token, const auto& scores) {
+  Source<Format>().ForEach(InList(), highest, [&](int32_t first_token, const auto& scores) {
     const auto is_highest = [&](int32_t /*token*/, float score) { return score >= highest; };
     if (const uint32_t chosen = Choose(first_token, scores, is_highest); chosen != 0) {
       token = min(token, static_cast<uint32_t>(first_token + __ffs(static_cast<int>(chosen)) - 1));

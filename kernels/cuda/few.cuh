@@ -94,10 +94,10 @@ __device__ __noinline__ Finished FinishFew(int32_t count, float highest) {
     if constexpr (kDraws) {
       Leaders leaders;
       for_own([&](int j, int i, bool exists) {
-        if (exists && scores[j] >= finished.cut) leaders.Enter(keys[i], i);
+        if (exists && scores[j] >= finished.cut) leaders.Enter(keys[i], shared.list[i]);
       });
-      const int winner = leaders.OfWarp().Settled();
-      if (winner >= 0) finished.token = shared.list[winner].token;
+      leaders = leaders.OfWarp();
+      if (leaders.IsSettled()) finished.token = leaders.first.token;
     }
   }
   return Share(Crew::OfBlock(), Thread() == 0, finished);

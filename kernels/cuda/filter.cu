@@ -102,7 +102,7 @@ class Writer {
 
   __device__ __forceinline__ void WriteChunks(float cut) const {
     VisitSlice<Format>(
-        row_, [&](int32_t id) { return MayKeep(id, cut); },
+        row_, InList(), [&](int32_t id) { return MayKeep(id, cut); },
         [&](int32_t id, Chunk& chunk) {
           float scores[Format::kPerChunk];
           Unpack<Format>(chunk, scores);

@@ -113,7 +113,7 @@ class Histogram {
     if (WarpId() == 0) {
       static_assert(kWarps == 16);
       of_warp += __shfl_xor_sync(kAllLanes, of_warp, kWarps);
-      Amount reached = WarpRunningSum<kWarps>(of_warp);
+      Amount reached = WarpRunningSum(of_warp);
       const Amount total = __shfl_sync(kAllLanes, reached, kWarps - 1);
       const Amount target = target_of(total);
       offers = LaneId() == 0;
@@ -148,13 +148,19 @@ class Histogram {
                                                Amount (&amounts)[kPerThread]) {
 #pragma unroll
     for (Amount& amount : amounts) amount = 0;
-#pragma unroll 4
-    for (int rank = 0; rank < crew.size; ++rank) {
-#pragma unroll
-      for (int word = 0; word < kWords; ++word) {
-        const Chunk bins = crew.Read(rank, BinsOf(thread, word));
+#pragma unroll 1
+    for (int word = 0; word < kWords; ++word) {
+      const auto add = [&](const Chunk& bins) {
 #pragma unroll
         for (int i = 0; i < kPerThread; ++i) amounts[i] += Amount{bins.words[i]} << (32 * word);
+      };
+      if (crew.size == 1) {
+        add(BinsOf(thread, word));
+        continue;
+      }
+#pragma unroll
+      for (int rank = 0; rank < kMaxTeam; ++rank) {
+        add(rank < crew.size ? Team::Read(rank, BinsOf(thread, word)) : Chunk{});
       }
     }
     return (amounts[0] + amounts[1]) + (amounts[2] + amounts[3]);

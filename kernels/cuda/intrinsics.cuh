@@ -39,14 +39,26 @@ __device__ __forceinline__ void PrefetchToL2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }
 
-// Of 16-byte aligned memory. Does nothing before Hopper.
-__device__ __forceinline__ void PrefetchRangeToL2([[maybe_unused]] const void* address,
-                                                  [[maybe_unused]] uint32_t bytes) {
-#if __CUDA_ARCH__ >= 900
+// Starts to copy 16 bytes from global to shared memory, if `wanted`.
+__device__ __forceinline__ void CopyAsync(void* to, const void* from, bool wanted) {
   asm volatile(
-      "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(__cvta_generic_to_global(address)),
-      "r"(bytes));
-#endif
+      "{ .reg .pred p; setp.ne.s32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(
+          static_cast<uint32_t>(__cvta_generic_to_shared(to))),
+      "l"(__cvta_generic_to_global(from)), "r"(static_cast<int>(wanted))
+      : "memory");
+}
+
+__device__ __forceinline__ void EndCopyGroup() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+template <int kStillInFlight>
+__device__ __forceinline__ void WaitForCopyGroups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kStillInFlight) : "memory");
+}
+
+__device__ __forceinline__ void WaitForAllCopies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
 #if __CUDA_ARCH__ >= 900

@@ -33,12 +33,12 @@ __device__ __forceinline__ void Append(Entry* list, int32_t capacity, int32_t fi
 }
 
 // Puts the other members' entries after this one's own, as far as they fit.
-__device__ __forceinline__ void CopyOthersEntries(Crew crew, int32_t claimed_by_lane) {
+__device__ __forceinline__ void CopyOthersEntries(int32_t claimed_by_lane) {
   Entry* list = Shared().list;
   const int32_t held = min(claimed_by_lane, kListCapacity);
   const int32_t own = __shfl_sync(kAllLanes, held, Team::Rank());
   const int32_t count = LaneId() == Team::Rank() ? 0 : held;
-  const int32_t end = WarpRunningSum<kMaxTeam>(count);
+  const int32_t end = WarpRunningSum(count);
   const int32_t total = min(__shfl_sync(kAllLanes, end, kMaxTeam - 1), kListCapacity - own);
 #pragma unroll 1
   for (int32_t base = WarpId() * 32; base < total; base += kThreads) {
@@ -49,7 +49,7 @@ __device__ __forceinline__ void CopyOthersEntries(Crew crew, int32_t claimed_by_
       if (__shfl_sync(kAllLanes, end, rank + step - 1) <= i) rank += step;
     }
     const int32_t start = __shfl_sync(kAllLanes, end - count, rank);
-    if (i < total) list[own + i] = crew.Read(rank, list[i - start]);
+    if (i < total) list[own + i] = Team::Read(rank, list[i - start]);
   }
 }
 
@@ -60,9 +60,9 @@ __device__ __forceinline__ int32_t FinishList(Crew crew) {
   crew.Sync();
   int32_t count = shared.claimed;
   if (crew.size > 1) {
-    const int32_t by_lane = LaneId() < crew.size ? crew.Read(LaneId(), shared.claimed) : 0;
+    const int32_t by_lane = LaneId() < crew.size ? Team::Read(LaneId(), shared.claimed) : 0;
     count = WarpReduce<Add>(by_lane);
-    CopyOthersEntries(crew, by_lane);
+    CopyOthersEntries(by_lane);
   }
   crew.Sync();
   if (Thread() == 0) shared.claimed = 0;
@@ -73,7 +73,7 @@ __device__ __forceinline__ int32_t FinishList(Crew crew) {
 // Lists the row's tokens that pass the test, all of which are at or above `floor`.
 template <typename Format, typename Test>
 __device__ __forceinline__ int32_t ListFromRow(float floor, Test test) {
-  Source<Format>().ForEach(floor, [&](int32_t first_token, const auto& scores) {
+  Source<Format>().ForEach(InBins(), floor, [&](int32_t first_token, const auto& scores) {
     Append(Shared().list, kListCapacity, first_token, scores, test);
   });
   return FinishList(Crew::OfTeam());

@@ -48,7 +48,7 @@ template <typename Format, typename IsValid>
 __device__ __forceinline__ Row OpenRow(const Batch& batch, const Fields& fields, const Slot& slot,
                                        IsValid is_valid) {
   Row row = MakeRow<Format>(RowData<Format>(batch.logits, slot.row), batch.vocabulary);
-  PrefetchTiles(row, row.begin, kTilesAhead + 1);
+  StartReading<Format>(row);
 
   static_assert(kFields == kWarps);
   Plan& plan = Shared().plan;

@@ -92,7 +92,7 @@ __device__ __forceinline__ int32_t Rank(int32_t k, float floor, float highest, b
     const Candidates candidates = FindCandidates<Format>(done + part, floor, highest);
     const Cut cut = candidates.TopKCut(done + part, highest);
     const Boundary boundary{cut.score,
-                            cut.room > 0 ? FindLastTie(candidates.source, cut) : INT32_MAX};
+                            cut.room > 0 ? FindLastTie(candidates.source, cut) : cut.last_token};
     const auto is_in_part = [&](int32_t token, float score) {
       return boundary.Admits(token, score) && !previous.Admits(token, score);
     };

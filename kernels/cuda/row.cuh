@@ -91,58 +91,33 @@ __device__ __forceinline__ const typename Format::Element* Elements(const Row& r
   return static_cast<const typename Format::Element*>(row.data);
 }
 
-// Chunks whose loads are under way. Take waits for them, so other work fits in between.
+// Bit i says whether the row's mask allows a chunk's token i.
+template <typename Format>
+__device__ __forceinline__ uint32_t MaskOfChunk(const Row& row, int32_t id) {
+  const rules::RowMask& mask = row.overlay.mask;
+  const int32_t token = FirstToken<Format>(row, id);
+  const int32_t word = token >> 5;
+  const bool straddles = (token & 31) + Format::kPerChunk > 32;
+  return __funnelshift_r(LoadOrZero(mask.words + word, word < mask.width),
+                         LoadOrZero(mask.words + word + 1, straddles && word + 1 < mask.width),
+                         token);
+}
+
+// Turns logits into scores; masked tokens become -inf. A row has a mask or a flip, never both.
 template <typename Format, int N>
-class Fetch {
- public:
-  // A chunk whose ID is not below row.end is not read, and comes out as -inf.
-  __device__ __forceinline__ Fetch(const Row& row, const int32_t (&ids)[N]) {
+__device__ __forceinline__ void ApplyOverlay(const Overlay& overlay, const uint32_t (&allowed)[N],
+                                             Chunk (&chunks)[N]) {
+  if (overlay.mask.present) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      ids_[i] = ids[i];
-      chunks_[i] = ChunkOf(Format::kMinusInfinity ^ row.overlay.flip);
-      if (ids[i] < row.end) {
-        const uint4 loaded = __ldg(row.chunks + ids[i]);
-        chunks_[i] = {{loaded.x, loaded.y, loaded.z, loaded.w}};
-      }
-    }
-    const rules::RowMask& mask = row.overlay.mask;
-    if (!mask.present) return;
+    for (int i = 0; i < N; ++i) Format::Keep(allowed[i], chunks[i]);
+  } else if (overlay.flip != 0) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const int32_t word = FirstToken<Format>(row, ids[i]) >> 5;
-      low_[i] = LoadOrZero(mask.words + word, word < mask.width);
-      high_[i] = LoadOrZero(mask.words + word + 1, row.head > 0 && word + 1 < mask.width);
+    for (Chunk& chunk : chunks) {
+#pragma unroll
+      for (uint32_t& word : chunk.words) word ^= overlay.flip;
     }
   }
-
-  __device__ int32_t id(int i = 0) const { return ids_[i]; }
-
-  // Masked tokens come out as -inf.
-  __device__ __forceinline__ void Take(const Row& row, Chunk (&chunks)[N]) const {
-#pragma unroll
-    for (int i = 0; i < N; ++i) chunks[i] = chunks_[i];
-    if (row.overlay.mask.present) {
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        Format::Keep(__funnelshift_r(low_[i], high_[i], FirstToken<Format>(row, ids_[i])),
-                     chunks[i]);
-      }
-    } else if (row.overlay.flip != 0) {
-#pragma unroll
-      for (Chunk& chunk : chunks) {
-#pragma unroll
-        for (uint32_t& word : chunk.words) word ^= row.overlay.flip;
-      }
-    }
-  }
-
- private:
-  int32_t ids_[N];
-  Chunk chunks_[N];
-  uint32_t low_[N] = {};
-  uint32_t high_[N] = {};
-};
+}
 
 template <typename Format>
 __device__ __forceinline__ void Unpack(const Chunk& chunk, float (&scores)[Format::kPerChunk]) {

@@ -8,6 +8,7 @@
 #include "kernels/api/call.h"
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/intrinsics.cuh"
+#include "kernels/cuda/landing.cuh"
 #include "kernels/cuda/row.cuh"
 #include "kernels/cuda/team.cuh"
 #include "kernels/cuda/workspace.cuh"
@@ -15,14 +16,12 @@
 
 namespace logitd::cuda {
 
-// The chunks that a block reads in one step.
-inline constexpr int kTileChunks = kThreads * kLoadsInFlight;
+inline constexpr int kTileSlots = decltype(InList())::kSlots;
 
-// Keeps memory busy while the block computes, and while it loads the row's parameters.
-__device__ __forceinline__ void PrefetchTiles(const Row& row, int32_t first_chunk, int tiles) {
-  const int32_t count = min(row.end - first_chunk, tiles * kTileChunks);
-  if (Thread() == 0 && count > 0)
-    PrefetchRangeToL2(row.chunks + first_chunk, count * sizeof(Chunk));
+// Starts the first loads of ReadRow, which need no more of the overlay than its flip.
+template <typename Format>
+__device__ __forceinline__ void StartReading(const Row& row) {
+  Tiles<Format, decltype(InList())>(InList()).Start(row, row.begin, EveryChunk{});
 }
 
 // 1 / (T ln 2), or NaN where f32 is too narrow for it: NaN makes an estimate decide nothing.
@@ -109,7 +108,7 @@ __device__ __forceinline__ void AtomicRaise(float& highest, float score) {
 // Takes the highest score of each of a thread's chunks, which are kThreads apart.
 template <typename Format>
 __device__ __forceinline__ void StoreSummaries(const Row& row, int32_t first_id,
-                                               float (&highest)[kLoadsInFlight]) {
+                                               float (&highest)[kTileSlots]) {
   constexpr int kGroupSpanBits = rules::kGroupBits - Format::kChunkBits;
 #pragma unroll
   for (int distance = 1; distance < (1 << kGroupSpanBits); distance *= 2) {
@@ -119,10 +118,10 @@ __device__ __forceinline__ void StoreSummaries(const Row& row, int32_t first_id,
   // A group's first lanes store one each.
   const int i = LaneId() & ((1 << kGroupSpanBits) - 1);
   const int32_t id = first_id - i + i * kThreads;
-  if (i >= kLoadsInFlight || id >= row.end) return;
+  if (i >= kTileSlots || id >= row.end) return;
   float own = highest[0];
 #pragma unroll
-  for (int j = 1; j < kLoadsInFlight; ++j) own = i == j ? highest[j] : own;
+  for (int j = 1; j < kTileSlots; ++j) own = i == j ? highest[j] : own;
   float& summary = Shared().summaries[(id - row.begin) >> row.span_bits];
   if (row.span_bits == kGroupSpanBits) {
     summary = own;
@@ -135,7 +134,7 @@ struct LeaveChunk {
   __device__ void operator()(int32_t /*id*/, Chunk& /*chunk*/) const {}
 };
 
-// The first kTilesAhead + 1 tiles should have been prefetched. `on_chunk` sees each chunk first.
+// Follows StartReading. `on_chunk` sees each chunk first.
 // NaN is an error, unless kNanIsForbidden makes it count as -inf.
 template <typename Format, bool kNanIsForbidden = false, typename OnChunk = LeaveChunk>
 __device__ __forceinline__ Overview ReadRow(const Row& row, float rate, OnChunk on_chunk = {}) {
@@ -156,20 +155,12 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, float rate, OnChunk 
   Chunk peaks[kPeakChunks<Format>];
 #pragma unroll
   for (Chunk& peak : peaks) peak = ChunkOf(Format::kMinusInfinity);
-#pragma unroll 1
-  for (int32_t tile = row.begin; tile + WarpId() * 32 < row.end; tile += kTileChunks) {
-    int32_t ids[kLoadsInFlight];
+  const Tiles<Format, decltype(InList())> tiles(InList());
+  tiles.ForEach(row, EveryChunk{}, [&](int32_t first_id, Chunk(&chunks)[kTileSlots]) {
+    float highest[kTileSlots];
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) ids[i] = tile + i * kThreads + Thread();
-    const Fetch<Format, kLoadsInFlight> fetch(row, ids);
-    PrefetchTiles(row, tile + (kTilesAhead + 1) * kTileChunks, 1);
-    Chunk chunks[kLoadsInFlight];
-    fetch.Take(row, chunks);
-
-    float highest[kLoadsInFlight];
-#pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      if (ids[i] < row.end) on_chunk(ids[i], chunks[i]);
+    for (int i = 0; i < kTileSlots; ++i) {
+      if (const int32_t id = first_id + i * kThreads; id < row.end) on_chunk(id, chunks[i]);
       if (kNanIsForbidden && isnan(Format::HighestOrNan(chunks[i]))) ForbidNans<Format>(chunks[i]);
       Format::Raise(peaks[i % kPeakChunks<Format>], chunks[i]);
       highest[i] = Format::HighestOrNan(chunks[i]);
@@ -184,8 +175,8 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, float rate, OnChunk 
         tally.Weigh(scores);
       }
     }
-    StoreSummaries<Format>(row, ids[0], highest);
-  }
+    StoreSummaries<Format>(row, first_id, highest);
+  });
 #pragma unroll
   for (int i = 0; i < kPeakChunks<Format>; ++i) shared.peaks[i][Thread()] = peaks[i];
 

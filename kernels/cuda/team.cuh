@@ -14,10 +14,21 @@ struct Team {
   static __device__ int Size() { return static_cast<int>(__clusterSizeInBlocks()); }
   static __device__ int Rank() { return static_cast<int>(__clusterRelativeBlockRank()); }
   static __device__ int Index() { return static_cast<int>(blockIdx.x) >> (31 - __clz(Size())); }
+
+  // The same variable in a member's shared memory.
+  template <typename T>
+  static __device__ T Read(int rank, const T& variable) {
+    return *static_cast<const T*>(__cluster_map_shared_rank(&variable, rank));
+  }
 #else
   static __device__ int Size() { return 1; }
   static __device__ int Rank() { return 0; }
   static __device__ int Index() { return static_cast<int>(blockIdx.x); }
+
+  template <typename T>
+  static __device__ T Read(int /*rank*/, const T& variable) {
+    return variable;
+  }
 #endif
 
   // The member that writes the row's results.
@@ -40,13 +51,9 @@ struct Crew {
 #endif
   }
 
-  // The same variable in a member's shared memory.
   template <typename T>
-  __device__ T Read([[maybe_unused]] int rank, const T& variable) const {
-#if __CUDA_ARCH__ >= 900
-    if (size > 1) return *static_cast<const T*>(__cluster_map_shared_rank(&variable, rank));
-#endif
-    return variable;
+  __device__ T Read(int rank, const T& variable) const {
+    return size > 1 ? Team::Read(rank, variable) : variable;
   }
 };
 

@@ -46,8 +46,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   const float sign = call.lowest_first ? -1.0F : 1.0F;
 
   Row row = MakeRow<Format>(RowData<Format>(call.scores, row_index), length);
-  PrefetchTiles(row, row.begin, kTilesAhead + 1);
   row.overlay.flip = call.lowest_first ? Format::kSigns : 0;
+  StartReading<Format>(row);
   const float highest = ReadRow<Format>(row, 0).highest;
 
   int32_t* indices = call.indices + row_index * call.width;

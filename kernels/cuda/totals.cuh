@@ -13,7 +13,7 @@ namespace logitd::cuda {
 template <typename Total, typename Format, typename Term>
 __device__ __forceinline__ Total SumOver(Source<Format> source, float floor, Term term) {
   Total total = 0;
-  source.ForEach(floor, [&](int32_t /*first_token*/, const auto& scores) {
+  source.ForEach(InList(), floor, [&](int32_t /*first_token*/, const auto& scores) {
 #pragma unroll
     for (const float score : scores) total += term(score >= floor ? score : -rules::kInfinity);
   });

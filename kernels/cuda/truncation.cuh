@@ -36,7 +36,7 @@ __device__ __noinline__ Judgement JudgeByTopP(float score, float floor, float hi
   const bool knows_total = rough_total != 0;
   if (knows_total) floor = rules::NextAbove(score);
   Values<float, 2> sums{};
-  Source<Format>().ForEach(floor, [&](int32_t /*first_token*/, const auto& scores) {
+  Source<Format>().ForEach(InList(), floor, [&](int32_t /*first_token*/, const auto& scores) {
     float all = 0;
     float above = 0;
 #pragma unroll
@@ -90,6 +90,8 @@ class Truncation {
     top_p_floor_ = rules::TopPFloor(filters, top_k_cut, min_p_cut);
     top_p_is_open_ = filters.HasTopP();
     if (plan.weighs_whole_row) {
+      // The list holds only what top-k keeps.
+      source_ = {};
       rough_total_ = overview.rough_weight;
     } else if (source_.IsListed()) {
       ApplyTopP();
@@ -103,8 +105,6 @@ class Truncation {
   __device__ __forceinline__ void ApplyTopP() {
     if (!top_p_is_open_) return;
     const Plan& plan = Shared().plan;
-    // The list holds what top-k keeps, which is not always all that top-p weighs.
-    if (plan.weighs_whole_row) source_ = {};
     const ByWeight measure{plan.filter_scale.At(highest_), plan.Real(kTopP)};
     cut_ = fmaxf(cut_, FindCut(source_, top_p_floor_, highest_, measure).score);
     top_p_is_open_ = false;

@@ -9,10 +9,8 @@ inline constexpr int kThreads = 512;
 inline constexpr int kWarps = kThreads / 32;
 // With two, one block streams its row while the other finishes.
 inline constexpr int kBlocksPerMultiprocessor = 2;
-// 16-byte loads that a thread issues before it waits for the first.
+// Loads from a list that a thread issues before it waits for the first.
 inline constexpr int kLoadsInFlight = 4;
-// Steps of such loads that are on their way to L2, besides the one being read.
-inline constexpr int kTilesAhead = 1;
 
 // A team is a cluster of blocks that share the reading of one row.
 inline constexpr int kMaxTeam = 8;

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/landing.cuh"
 #include "kernels/cuda/row.cuh"
 #include "kernels/cuda/team.cuh"
 #include "kernels/cuda/workspace.cuh"
@@ -19,10 +20,12 @@ __device__ constexpr int CountOf(const float (&/*scores*/)[N]) {
 }
 
 // Visits this member's chunks under each summary that wanted(first_token, highest) accepts.
-template <typename Format, typename Wanted, typename Visit>
-__device__ __forceinline__ void VisitChunks(Wanted wanted, Visit visit) {
+template <typename Format, typename Slots, typename Wanted, typename Visit>
+__device__ __forceinline__ void VisitChunks(Slots landing, Wanted wanted, Visit visit) {
   Workspace& shared = Shared();
-  const Row row = shared.row;
+  const Row& row = shared.row;
+  const int32_t begin = row.begin;
+  const int span_bits = row.span_bits;
   uint16_t* sifted = shared.sifted[WarpId()];
 
   // Sift. Neighbouring summaries go to different warps, since likely tokens come in runs, and a
@@ -32,61 +35,50 @@ __device__ __forceinline__ void VisitChunks(Wanted wanted, Visit visit) {
   int count = 0;
 #pragma unroll 1
   for (int32_t base = 0; base < summaries; base += kThreads) {
-    const int32_t index = base + own;
-    const int32_t chunk = row.begin + (index << row.span_bits);
-    const bool is_wanted =
-        index < summaries && wanted(FirstToken<Format>(row, chunk), shared.summaries[index]);
+    const int32_t index = min(base + own, summaries - 1);
+    const int32_t first_token = FirstToken<Format>(row, begin + (index << span_bits));
+    const bool is_wanted = wanted(first_token, shared.summaries[index]) && base + own < summaries;
     const uint32_t lanes = __ballot_sync(kAllLanes, is_wanted);
-    if (is_wanted) {
-      PrefetchToL2(row.chunks + chunk);
+    if (is_wanted)
       sifted[count + __popc(lanes & ((1U << LaneId()) - 1))] = static_cast<uint16_t>(index);
-    }
     count += __popc(lanes);
   }
   __syncwarp();
 
-  // Visit each chunk while the next one loads.
-  const int chunk_count = count << row.span_bits;
-  if (LaneId() < chunk_count) {
-    const auto fetch = [&](int at) {
-      const int32_t first =
-          at < chunk_count ? row.begin + (sifted[at >> row.span_bits] << row.span_bits) : row.end;
-      return Fetch<Format, 1>(row, {first + (at & ((1 << row.span_bits) - 1))});
-    };
-    Fetch<Format, 1> next = fetch(LaneId());
-#pragma unroll 1
-    for (int at = LaneId(); at < chunk_count; at += 32) {
-      const Fetch<Format, 1> current = next;
-      next = fetch(at + 32);
-      Chunk chunk[1];
-      current.Take(row, chunk);
-      float scores[Format::kPerChunk];
-      Unpack<Format>(chunk[0], scores);
-      if (current.id() < row.end) visit(FirstToken<Format>(row, current.id()), scores);
+  // Visit each chunk while the next ones load.
+  const int32_t end = row.end;
+  const int chunk_count = count << span_bits;
+  const auto id_at = [&](int at) {
+    return begin + (sifted[at >> span_bits] << span_bits) + (at & ((1 << span_bits) - 1));
+  };
+  const uint4* chunks = row.chunks;
+  const auto start = [&](int slot, int at) {
+    if (at < chunk_count) {
+      const int32_t id = id_at(at);
+      landing.Start(slot, chunks + id, id < end);
     }
+    EndCopyGroup();
+  };
+  if (count == 0) return;
+#pragma unroll
+  for (int slot = 0; slot < Slots::kSlots; ++slot) start(slot, LaneId() + 32 * slot);
+  const int32_t head = row.head;
+  const bool has_overlay = row.overlay.mask.present || row.overlay.flip != 0;
+#pragma unroll 1
+  for (int at = LaneId(); at < chunk_count; at += 32) {
+    const int slot = (at >> 5) % Slots::kSlots;
+    const int32_t id = id_at(at);
+    uint32_t allowed[] = {0};
+    if (has_overlay) allowed[0] = MaskOfChunk<Format>(row, id);
+    WaitForCopyGroups<Slots::kSlots - 1>();
+    Chunk chunk[] = {landing[slot]};
+    start(slot, at + 32 * Slots::kSlots);
+    if (has_overlay) ApplyOverlay<Format>(row.overlay, allowed, chunk);
+    float scores[Format::kPerChunk];
+    Unpack<Format>(chunk[0], scores);
+    if (id < end) visit(head + (id << Format::kChunkBits), scores);
   }
   __syncwarp();
-}
-
-// Calls visit(id, chunk) for every chunk of this member's slice. One that wanted(id) refuses is not
-// read, and is all -inf.
-template <typename Format, typename Wanted, typename Visit>
-__device__ __forceinline__ void VisitSlice(const Row& row, Wanted wanted, Visit visit) {
-#pragma unroll 1
-  for (int32_t base = row.begin + Thread(); base < row.end; base += kThreads * kLoadsInFlight) {
-    int32_t ids[kLoadsInFlight];
-#pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      const int32_t id = base + i * kThreads;
-      ids[i] = id < row.end && wanted(id) ? id : row.end;
-    }
-    Chunk chunks[kLoadsInFlight];
-    Fetch<Format, kLoadsInFlight>(row, ids).Take(row, chunks);
-#pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      if (const int32_t id = base + i * kThreads; id < row.end) visit(id, chunks[i]);
-    }
-  }
 }
 
 // Where the tokens that still matter are: in the row, of which each member has a part, or in the
@@ -99,12 +91,13 @@ struct Source {
   // Whose visits add up to one of each token.
   __device__ Crew crew() const { return IsListed() ? Crew::OfBlock() : Crew::OfTeam(); }
 
-  // Of a row, visits the loose tokens and the chunks whose summary is wanted.
-  template <typename Wanted, typename Visit>
-  __device__ __forceinline__ void ForWanted(Wanted wanted, Visit visit) const {
+  // Of a row, visits the loose tokens and the chunks whose summary is wanted, and overwrites the
+  // landing.
+  template <typename Slots, typename Wanted, typename Visit>
+  __device__ __forceinline__ void ForWanted(Slots landing, Wanted wanted, Visit visit) const {
     const Workspace& shared = Shared();
     if (!IsListed()) {
-      VisitChunks<Format>(wanted, visit);
+      VisitChunks<Format>(landing, wanted, visit);
       VisitEdits(shared.row.overlay, Thread(), visit);
     }
     const Entry* entries = IsListed() ? shared.list : shared.edges;
@@ -116,9 +109,11 @@ struct Source {
   }
 
   // Shows `visit` at least the tokens at or above `floor`.
-  template <typename Visit>
-  __device__ __forceinline__ void ForEach(float floor, Visit visit) const {
-    ForWanted([floor](int32_t /*first_token*/, float highest) { return highest >= floor; }, visit);
+  template <typename Slots, typename Visit>
+  __device__ __forceinline__ void ForEach(Slots landing, float floor, Visit visit) const {
+    ForWanted(
+        landing, [floor](int32_t /*first_token*/, float highest) { return highest >= floor; },
+        visit);
   }
 };
 

@@ -64,7 +64,7 @@ struct Workspace {
     uint64_t rank_keys[kSortCapacity + 2];
     uint32_t bitmap[2 * kBins];
   };
-  Entry list[kListCapacity + kListSlack];
+  alignas(16) Entry list[kListCapacity + kListSlack];
   Entry shortlist[kShortlistCapacity + kListSlack];
   uint16_t sifted[kWarps][kMaxSummaries / kWarps];
   int32_t claimed;  // Places taken in the list being filled; 0 between uses.

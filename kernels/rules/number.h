@@ -40,6 +40,12 @@ LOGITD_RULE T Max(T a, T b) {
   return a > b ? a : b;
 }
 
+#ifdef __CUDA_ARCH__
+// One instruction each. They differ from the above only in a zero's sign, or if `b` is NaN.
+LOGITD_RULE float Min(float a, float b) { return fminf(a, b); }
+LOGITD_RULE float Max(float a, float b) { return fmaxf(a, b); }
+#endif
+
 LOGITD_RULE bool IsFinite(float x) { return x >= -FLT_MAX && x <= FLT_MAX; }
 
 LOGITD_RULE float Saturate(float x) { return Min(Max(x, -FLT_MAX), FLT_MAX); }
