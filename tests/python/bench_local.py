@@ -9,9 +9,6 @@ import time
 import torch
 
 import logitd
-from logitd._memory import HOST, cuda_memory
-from logitd._operations import SAMPLE
-from logitd._request import Request
 
 CUDA = torch.cuda.is_available()
 DEVICE = "cuda" if CUDA else "cpu"
@@ -64,19 +61,6 @@ def time_calls(local, rows):
         "sample(logits, params, offset=7)": lambda: local.sample(logits, stepless, offset=7),
         "sample with five arrays by name": lambda: local.sample(logits, **options, offset=offset),
         "sample with three numbers by name": lambda: local.sample(logits, **scalars),
-    }
-
-    local.sample(logits, params)
-    memory = cuda_memory(logits.get_device()) if CUDA else HOST
-    request = Request(SAMPLE, memory, logits, params, {})
-    outputs = request.new_outputs()
-    calls |= {
-        "of the first: reading arguments": lambda: Request(SAMPLE, memory, logits, params, {}),
-        "of the first: allocating outputs": request.new_outputs,
-        "of the first: validation, launch": lambda: local._execute(
-            request.plan.native, memory, request.step, outputs
-        ),
-        "of the first: making the result": lambda: request.result(outputs, None),
         "for scale: torch's logits.neg()": logits.neg,
     }
     print(f"Host time, {logits.shape[0]} x {logits.shape[1]} bf16 on {DEVICE}, in microseconds")

@@ -68,6 +68,31 @@ def test_equals_the_cpu(local, operation):
         assert_same(result, case.run(local))
 
 
+def test_repeated_steps_equal_calls_by_name(local, logits, options):
+    del options["offset"]
+    params = logitd.Params(**options)
+    layouts = [logits, -logits, logits.flip(1).contiguous(), logits.float(), logits.double()]
+    calls = list(enumerate(layouts * 3))
+    results = [local.sample(given, params, offset=offset) for offset, given in calls]
+    for (offset, given), result in zip(calls, results, strict=True):
+        expected = local.sample(given.cpu(), **on_host(options), offset=offset)
+        assert_same(arrays_of(result), numpy_arrays(expected))
+        assert result.replay(3) == expected.replay(3)
+    with pytest.raises(logitd.InvalidArgumentError, match="needs an offset"):
+        local.sample(logits, params)
+
+
+def test_repeated_steps_without_a_seed_draw_afresh(local):
+    logits, params = torch.zeros(4, COLUMNS).cuda(), logitd.Params(errors="return")
+    results = [local.sample(logits, params) for _ in range(4)]
+    assert len({tuple(result.tokens.tolist()) for result in results}) == 4
+    assert local.sample(logits[2], **results[3].replay(2)).tokens == results[3].tokens[2]
+    with capturing():
+        logits.add_(0)  # torch warns of an empty graph.
+        with pytest.raises(logitd.InvalidArgumentError, match="the seed or the offset"):
+            local.sample(logits, params)
+
+
 def test_host_options_beside_cuda_logits(local, logits, options):
     expected = numpy_arrays(local.sample(logits.cpu(), **on_host(options)))
     assert_same(arrays_of(local.sample(logits, **on_host(options))), expected)

@@ -6,6 +6,7 @@ torch is never imported here. A caller who holds a tensor has imported it alread
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -111,8 +112,18 @@ class CudaMemory:
         return _copy_tensor(array, self._device, dtype)
 
     def allocator(self, shape: tuple[int, ...], dtype: str) -> Callable[[], Array]:
-        torch_dtype = getattr(self._torch, dtype)
-        return functools.partial(self._torch.empty, *shape, dtype=torch_dtype, device=self._device)
+        torch, index = self._torch, self.index
+        torch_dtype = getattr(torch, dtype)
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        # Inductor's allocator takes half the time of torch.empty, but knows only the current GPU.
+        on_current, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+
+        def allocate() -> Array:
+            if current() == index:
+                return on_current(shape, strides, torch_dtype)
+            return torch.empty(shape, dtype=torch_dtype, device=self._device)
+
+        return allocate
 
     def refuse_capture(self, need: str) -> None:
         if self._torch.cuda.is_current_stream_capturing():

@@ -6,7 +6,7 @@ import difflib
 import itertools
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -32,6 +32,7 @@ _BAD_ARGUMENT = (TypeError, ValueError, OverflowError)
 _SEEDING = ("seed", "offset", "stream")
 _NO_PARAMS = Params()  # Keeps the plans of calls that pass every option by name.
 _MAX_PLANS = 4096
+_Kept = TypeVar("_Kept")
 
 
 def _read_options(operation: Operation, reader: Reader, options: Fields) -> Fields:
@@ -86,16 +87,21 @@ class Plan:
             for name, output in self.outputs.items()
         ]
         self.rows = reader.rows
+        self.is_current = not reader.stale  # Whether later calls can use it.
         self.native: Any = None  # Local's binding of `fields`.
 
 
-def _keep(params: Params, key: Any, plan: Plan) -> Plan:
+def fresh_seed() -> int:
+    return int.from_bytes(os.urandom(8), "little", signed=True)
+
+
+def keep(params: Params, key: Any, plan: _Kept) -> _Kept:
     plans = params._plans
     if len(plans) >= _MAX_PLANS:
         if params is not _NO_PARAMS:  # Its plans own arrays that CUDA graphs may still read.
             return plan
         plans.clear()
-    kept: Plan = plans.setdefault(key, plan)
+    kept: _Kept = plans.setdefault(key, plan)
     return kept
 
 
@@ -132,30 +138,23 @@ class Request:
         except _BAD_ARGUMENT as error:
             raise InvalidArgumentError(f"{operation.input_name}: {error}") from None
         self.scores = scores
-
-        # The common case of a serving loop comes first, and reads nothing.
-        plan = None
-        if not options and type(params) is Params:
-            plan = params._plans.get((operation, memory, scores[1:4]))
-        if plan is None:
-            self._read_options()
-        else:
-            self.plan = plan
-            self.step: Fields = {}
-            self.seeding: Fields = plan.seeding
+        self.plan, self.step = self._read_options()
+        self.seeding = self.plan.seeding | {
+            name: self.step[name] for name in _SEEDING if name in self.step
+        }
         self.step["scores"] = scores
         if operation.draws:
             seed = self.seeding.get("seed")
             if seed is None or (type(seed) is PerRow and seed.present is not None):
                 # Chosen here, so that every piece of a split batch has the same one.
-                fresh = int.from_bytes(os.urandom(8), "little", signed=True)
+                fresh = fresh_seed()
                 self.step["request_seed"] = fresh
                 self.seeding = {**self.seeding, "request_seed": fresh}
         elif self.plan.inplace:
             self._check_writable()
             self.step["output_stride"] = scores.row_stride
 
-    def _read_options(self) -> None:
+    def _read_options(self) -> tuple[Plan, Fields]:
         operation, scores = self.operation, self.scores
         params = _NO_PARAMS if self.params is None else self.params
         if not isinstance(params, Params):
@@ -181,7 +180,7 @@ class Request:
 
         # draft_ids comes first, and tells the reader how many chains there are.
         reader = Reader(self.memory, scores.rows, scores.rows, scores.columns)
-        self.step = step = _read_options(operation, reader, varying)
+        step = _read_options(operation, reader, varying)
         key: tuple[Any, ...] = (operation, self.memory, scores[1:4], *shaping.items())
         if operation is VERIFY:
             key += (reader.rows, step["draft_ids"].max_length)
@@ -189,13 +188,9 @@ class Request:
         if plan is None:
             reader.stale = False
             plan = Plan(operation, reader, scores, params._options | shaping, step)
-            if keyable and not reader.stale:
-                plan = _keep(params, key, plan)
-        self.plan = plan
-        self.seeding = plan.seeding.copy()
-        for name in _SEEDING:
-            if name in step:
-                self.seeding[name] = step[name]
+            if keyable and plan.is_current:
+                plan = keep(params, key, plan)
+        return plan, step
 
     def option(self, name: str) -> Any:
         """An option as the caller gave it."""

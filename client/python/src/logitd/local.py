@@ -9,10 +9,11 @@ from typing import Any
 
 from logitd._fields import MAX_ROWS, Array, Fields
 from logitd._memory import HOST, CudaMemory, cuda_memory
-from logitd._operations import Operation
+from logitd._operations import SAMPLE, Operation
 from logitd._reader import integer
-from logitd._request import Request
+from logitd._request import Request, keep
 from logitd._split import Piece, split
+from logitd._step import Step, has_frozen_noise, refuse_frozen_capture, step_key
 from logitd.errors import ROWS_SHOWN, InvalidArgumentError, NotBuiltError
 from logitd.options import Params
 from logitd.results import Info
@@ -58,7 +59,12 @@ class Local(Sampler):
 
     def _run(self, operation: Operation, source: Any, params: Params | None, options: Any) -> Any:
         memory: Any = HOST
+        key = None
         if getattr(source, "is_cuda", False):
+            if operation is SAMPLE and type(params) is Params:
+                key = step_key(source, options)
+                if (step := params._plans.get(key)) is not None:
+                    return step(source, options)
             if not self._native.HAS_CUDA:
                 raise NotBuiltError(
                     "this logitd was built without CUDA: install it again with nvcc on PATH, "
@@ -74,6 +80,8 @@ class Local(Sampler):
             if plan.native is None:
                 plan.native = self._native.Call(operation.name, plan.fields)
             self._execute(plan.native, memory, request.step, outputs)
+            if key and params and plan.is_current and not (plan.raises or request.copied):
+                keep(params, key, Step(request, memory))
         else:
             call = self._native.Call(operation.name, {})
             for piece in split(request, _load):
@@ -110,10 +118,5 @@ def _load(piece: Piece) -> float:
 def _check_capture(request: Request, memory: CudaMemory) -> None:
     if request.plan.raises:
         memory.refuse_capture('errors="return", since raising would wait for the statuses')
-    if request.operation.draws and not (
-        getattr(request.option("offset"), "is_cuda", False)
-        or getattr(request.option("seed"), "is_cuda", False)
-    ):
-        memory.refuse_capture(
-            "the seed or the offset in a CUDA tensor, or replays would draw alike"
-        )
+    if has_frozen_noise(request):
+        refuse_frozen_capture(memory)
