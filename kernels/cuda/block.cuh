@@ -93,28 +93,58 @@ class Boards {
   }
 };
 
-// Posts each warp's value, and shares them out over the lanes of every warp: take(value) is called
-// in the lanes whose index is the posting warp's, modulo kWarps.
-template <typename T, typename Take>
-__device__ __forceinline__ void Exchange(Crew crew, const T& of_warp, Take take) {
+// Hands every thread the value of the only thread of its block that offers one.
+template <typename T>
+__device__ __forceinline__ T Share(Crew crew, bool offers, const T& value) {
+  auto* board = Boards::Next<T>(crew);
+  if (offers) board->value = value;
+  crew.Sync();
+  return board->value;
+}
+
+// The values that a crew's warps have posted, shared out over the lanes of one warp.
+template <typename T>
+struct Posts {
+  Crew crew;
+  const Boards::Post<T>* board;
+
+  // Calls take(value) in a lane whose index is the posting warp's, modulo kWarps.
+  template <typename Take>
+  __device__ __forceinline__ void ForOwn(Take take) const {
+    if (crew.size == 1) {
+      if (LaneId() < kWarps) take(board[LaneId()].value);
+      return;
+    }
+    constexpr int kRanksAtOnce = 32 / kWarps;
+    Boards::Post<T> posts[kMaxTeam / kRanksAtOnce];
+#pragma unroll
+    for (int i = 0; i < kMaxTeam / kRanksAtOnce; ++i) {
+      const int rank = i * kRanksAtOnce + LaneId() / kWarps;
+      posts[i] = Team::Read(rank & (crew.size - 1), board[LaneId() % kWarps]);
+    }
+#pragma unroll
+    for (int i = 0; i < kMaxTeam / kRanksAtOnce; ++i) {
+      if (i * kRanksAtOnce < crew.size) take(posts[i].value);
+    }
+  }
+};
+
+template <typename T>
+__device__ __forceinline__ Posts<T> PostByWarp(Crew crew, const T& of_warp) {
   auto* board = Boards::Next<T>(crew);
   if (LaneId() == 0) board[WarpId()].value = of_warp;
   crew.Sync();
-  if (crew.size == 1) {
-    if (LaneId() < kWarps) take(board[LaneId()].value);
-    return;
-  }
-  constexpr int kRanksAtOnce = 32 / kWarps;
-  Boards::Post<T> posts[kMaxTeam / kRanksAtOnce];
-#pragma unroll
-  for (int i = 0; i < kMaxTeam / kRanksAtOnce; ++i) {
-    const int rank = i * kRanksAtOnce + LaneId() / kWarps;
-    posts[i] = Team::Read(rank & (crew.size - 1), board[LaneId() % kWarps]);
-  }
-#pragma unroll
-  for (int i = 0; i < kMaxTeam / kRanksAtOnce; ++i) {
-    if (i * kRanksAtOnce < crew.size) take(posts[i].value);
-  }
+  return {crew, board};
+}
+
+// Returns combine(posts), a function of a whole warp. In a team one warp of each block calls it,
+// since reads of other blocks' memory are slow when many come at once.
+template <typename T, typename Combine>
+__device__ __forceinline__ T Exchange(Crew crew, const T& of_warp, Combine combine) {
+  const Posts<T> posts = PostByWarp(crew, of_warp);
+  T result{};
+  if (crew.size == 1 || WarpId() == 0) result = combine(posts);
+  return crew.size == 1 ? result : Share(Crew::OfBlock(), Thread() == 0, result);
 }
 
 template <typename T, int N>
@@ -130,15 +160,16 @@ __device__ __forceinline__ Values<T, N> Reduce(Crew crew, Values<T, N> values) {
     for (T& value : values.of) value = WarpReduce<Op>(value);
   };
   reduce_in_warp();
-  const Values<T, N> of_warp = values;
-  // Counting a value twice is harmless, except to a sum.
-  if constexpr (::cuda::std::is_same_v<Op, Add>) values = {};
-  Exchange(crew, of_warp, [&](const Values<T, N>& other) {
+  return Exchange(crew, values, [&](const Posts<Values<T, N>>& posts) {
+    // Counting a value twice is harmless, except to a sum.
+    if constexpr (::cuda::std::is_same_v<Op, Add>) values = {};
+    posts.ForOwn([&](const Values<T, N>& other) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) values.of[i] = Op{}(values.of[i], other.of[i]);
+      for (int i = 0; i < N; ++i) values.of[i] = Op{}(values.of[i], other.of[i]);
+    });
+    reduce_in_warp();
+    return values;
   });
-  reduce_in_warp();
-  return values;
 }
 
 template <typename Op, typename T>
@@ -158,15 +189,6 @@ __device__ __forceinline__ T BlockPrefixSum(T value, T& total) {
   T before;
   Scan(storage).ExclusiveSum(value, before, total);
   return before;
-}
-
-// Hands every thread the value of the only thread of its block that offers one.
-template <typename T>
-__device__ __forceinline__ T Share(Crew crew, bool offers, const T& value) {
-  auto* board = Boards::Next<T>(crew);
-  if (offers) board->value = value;
-  crew.Sync();
-  return board->value;
 }
 
 // The leader's first thread's value: how a team agrees on something read from global memory.

@@ -144,9 +144,11 @@ __device__ __noinline__ Leaders EstimateFromLists(Crew crew, int32_t count, int3
     });
     own = own.OfWarp();
   }
-  Leaders all;
-  Exchange(crew, own, [&](const Leaders& other) { all.Merge(other); });
-  return all.OfWarp();
+  return Exchange(crew, own, [](const Posts<Leaders>& posts) {
+    Leaders all;
+    posts.ForOwn([&](const Leaders& other) { all.Merge(other); });
+    return all.OfWarp();
+  });
 }
 
 // Upper bounds on the noise of this member's tokens: a boost for each cell of the row, a cell being

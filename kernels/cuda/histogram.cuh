@@ -103,15 +103,16 @@ class Histogram {
   __device__ __forceinline__ Crossing Cross(Crew crew, TargetOfTotal target_of) const {
     __syncthreads();
     Amount amounts[kPerThread];
-    Amount of_warp = 0;
-    Exchange(crew, WarpReduce<cuda::Add>(Sum(Crew::OfBlock(), Thread(), amounts)),
-             [&](Amount amount) { of_warp += amount; });
+    const Posts<Amount> posts =
+        PostByWarp(crew, WarpReduce<cuda::Add>(Sum(Crew::OfBlock(), Thread(), amounts)));
 
     // One warp finds the warp whose bins hold the crossing, then the thread, then the bin.
     Crossing crossing{-1, 0};
     bool offers = false;
     if (WarpId() == 0) {
       static_assert(kWarps == 16);
+      Amount of_warp = 0;
+      posts.ForOwn([&](Amount amount) { of_warp += amount; });
       of_warp += __shfl_xor_sync(kAllLanes, of_warp, kWarps);
       Amount reached = WarpRunningSum(of_warp);
       const Amount total = __shfl_sync(kAllLanes, reached, kWarps - 1);

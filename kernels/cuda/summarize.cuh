@@ -193,9 +193,11 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, float rate, OnChunk 
   VisitEdits(row.overlay, Thread(), add_loose);
   shared.loose_peaks[Thread()] = loose_peak;
 
-  Tally whole(rate);
-  Exchange(Crew::OfTeam(), tally.OfWarp(), [&](const Overview& part) { whole.Add(part); });
-  return whole.OfWarp();
+  return Exchange(Crew::OfTeam(), tally.OfWarp(), [rate](const Posts<Overview>& posts) {
+    Tally whole(rate);
+    posts.ForOwn([&](const Overview& part) { whole.Add(part); });
+    return whole.OfWarp();
+  });
 }
 
 }  // namespace logitd::cuda
