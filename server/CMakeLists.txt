@@ -1,5 +1,21 @@
 find_package(spdlog REQUIRED GLOBAL)
 find_package(Threads REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED GLOBAL)
+find_package(civetweb CONFIG REQUIRED GLOBAL)
+
+logitd_layer(logitd_admission admission admission.cc watchdog.cc)
+target_link_libraries(logitd_admission
+  PUBLIC absl::statusor absl::strings absl::time Threads::Threads)
+
+logitd_layer(logitd_metrics telemetry metrics.cc)
+target_link_libraries(logitd_metrics
+  PUBLIC absl::span absl::status absl::time PRIVATE prometheus-cpp::core)
+
+# CivetWeb is prometheus-cpp's own HTTP server, used directly so that the probes can share its port.
+logitd_layer(logitd_telemetry telemetry admin.cc logs.cc)
+target_link_libraries(logitd_telemetry
+  PUBLIC logitd_metrics absl::statusor
+  PRIVATE civetweb::civetweb gRPC::gpr protobuf::libprotobuf spdlog::spdlog)
 
 logitd_layer(logitd_engine engine engine.cc)
 target_link_libraries(logitd_engine
@@ -8,10 +24,10 @@ target_link_libraries(logitd_engine
 logitd_layer(logitd_rpc rpc dispatch.cc outputs.cc reactors.cc reply.cc service.cc strict.cc)
 target_link_libraries(logitd_rpc PUBLIC logitd_engine logitd_wire)
 
-logitd_layer(logitd_app app address.cc devices.cc server.cc)
+logitd_layer(logitd_app app address.cc credentials.cc devices.cc options.cc server.cc warm_up.cc)
 target_compile_definitions(logitd_app PRIVATE LOGITD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(logitd_app
-  PUBLIC logitd_rpc
+  PUBLIC logitd_admission logitd_rpc logitd_telemetry
   PRIVATE logitd_cpu logitd_cuda logitd_health_proto gRPC::grpc++_reflection spdlog::spdlog)
 
 add_executable(logitd main.cc)

@@ -1,4 +1,3 @@
-#include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
 #include <cstdint>
@@ -13,11 +12,22 @@
 #include "absl/time/time.h"
 #include "server/app/devices.h"
 #include "server/app/server.h"
+#include "server/telemetry/logs.h"
 
 using logitd::app::ServerOptions;
 
 ABSL_FLAG(std::string, listen, ServerOptions().listen,
           "HOST:PORT or unix:PATH. Port 0 picks a free one, which is logged.");
+ABSL_FLAG(std::string, admin_listen, ServerOptions().admin_listen,
+          "HOST:PORT for /metrics, /livez and /readyz, over plain HTTP. Empty turns it off.");
+ABSL_FLAG(std::string, tls_cert, "", "PEM file of the server's certificate chain. Turns TLS on.");
+ABSL_FLAG(std::string, tls_key, "", "PEM file of its private key.");
+ABSL_FLAG(std::string, tls_client_ca, "",
+          "PEM file of the authorities that must have signed each client's certificate.");
+ABSL_FLAG(std::string, token_file, "", "File of the bearer token that calls must carry.");
+ABSL_FLAG(bool, allow_unauthenticated, false,
+          "Listen beyond loopback with neither --token_file nor --tls_client_ca.");
+ABSL_FLAG(bool, log_json, false, "Log one JSON object a line.");
 ABSL_FLAG(std::string, device, "auto", "auto, cpu, cuda, or several GPUs as in cuda:0,1.");
 ABSL_FLAG(int, lanes, ServerOptions().lanes,
           "Calls that each device runs side by side; on a GPU, its streams.");
@@ -26,6 +36,16 @@ ABSL_FLAG(int, max_queue, ServerOptions().max_queue,
           "Calls that may wait for a lane. More get RESOURCE_EXHAUSTED.");
 ABSL_FLAG(int64_t, max_message_bytes, ServerOptions().max_message_bytes,
           "The largest request or reply.");
+ABSL_FLAG(int, max_requests, ServerOptions().max_requests,
+          "Requests that may be waiting, running or being answered. More get RESOURCE_EXHAUSTED.");
+ABSL_FLAG(int64_t, max_memory_bytes, ServerOptions().max_memory_bytes,
+          "Memory for all callers' messages. Past it, calls get RESOURCE_EXHAUSTED.");
+ABSL_FLAG(absl::Duration, stall_timeout, ServerOptions().stall_timeout,
+          "How long a client may take to receive a reply, or to answer a ping.");
+ABSL_FLAG(absl::Duration, launch_timeout, ServerOptions().launch_timeout,
+          "A GPU that takes longer for one launch counts as lost, and the server exits.");
+ABSL_FLAG(absl::Duration, max_connection_age, ServerOptions().max_connection_age,
+          "Asks clients to reconnect this often, which makes them discover new replicas.");
 ABSL_FLAG(absl::Duration, drain_timeout, ServerOptions().drain_timeout,
           "How long accepted calls may take to finish after SIGTERM.");
 
@@ -40,7 +60,7 @@ int main(int argc, char** argv) {
   };
   absl::SetFlagsUsageConfig(usage);
   const auto arguments = absl::ParseCommandLine(argc, argv);
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("logitd"));
+  logitd::telemetry::SetUpLogs(absl::GetFlag(FLAGS_log_json));
   if (arguments.size() > 1) {
     spdlog::error("unexpected argument {}; see --help", arguments[1]);
     return EXIT_FAILURE;
@@ -52,10 +72,24 @@ int main(int argc, char** argv) {
     spdlog::error("--device={}: {}", device, std::string(backends.status().message()));
     return EXIT_FAILURE;
   }
-  return logitd::app::Serve({.listen = absl::GetFlag(FLAGS_listen),
-                             .lanes = absl::GetFlag(FLAGS_lanes),
-                             .max_queue = absl::GetFlag(FLAGS_max_queue),
-                             .max_message_bytes = absl::GetFlag(FLAGS_max_message_bytes),
-                             .drain_timeout = absl::GetFlag(FLAGS_drain_timeout)},
-                            *std::move(backends));
+  ServerOptions options;
+  options.listen = absl::GetFlag(FLAGS_listen);
+  options.admin_listen = absl::GetFlag(FLAGS_admin_listen);
+  options.security = {.tls_cert = absl::GetFlag(FLAGS_tls_cert),
+                      .tls_key = absl::GetFlag(FLAGS_tls_key),
+                      .tls_client_ca = absl::GetFlag(FLAGS_tls_client_ca),
+                      .token_file = absl::GetFlag(FLAGS_token_file),
+                      .allow_unauthenticated = absl::GetFlag(FLAGS_allow_unauthenticated)};
+  options.lanes = absl::GetFlag(FLAGS_lanes);
+  options.max_queue = absl::GetFlag(FLAGS_max_queue);
+  options.max_requests = absl::GetFlag(FLAGS_max_requests);
+  options.max_message_bytes = absl::GetFlag(FLAGS_max_message_bytes);
+  options.max_memory_bytes = absl::GetFlag(FLAGS_max_memory_bytes);
+  options.stall_timeout = absl::GetFlag(FLAGS_stall_timeout);
+  // On a busy CPU a valid call can take any time, and must not end the process.
+  const bool on_cpu = backends->front()->Info().backend == "cpu";
+  options.launch_timeout = on_cpu ? absl::InfiniteDuration() : absl::GetFlag(FLAGS_launch_timeout);
+  options.max_connection_age = absl::GetFlag(FLAGS_max_connection_age);
+  options.drain_timeout = absl::GetFlag(FLAGS_drain_timeout);
+  return logitd::app::Serve(options, *std::move(backends));
 }

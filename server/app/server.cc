@@ -2,12 +2,15 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <pthread.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+#include <climits>
 #include <csignal>
 #include <cstdlib>
 #include <thread>
@@ -17,25 +20,37 @@
 #include "absl/time/clock.h"
 #include "grpc/health/v1/health.pb.h"
 #include "server/app/address.h"
+#include "server/app/warm_up.h"
 
 namespace logitd::app {
 namespace {
 
-absl::Status CheckOptions(const ServerOptions& options) {
-  if (options.lanes < 1 || options.lanes > 256) {
-    return absl::InvalidArgumentError("--lanes must be from 1 to 256");
-  }
-  if (options.max_queue < 1) return absl::InvalidArgumentError("--max_queue must be positive");
-  if (options.max_message_bytes < (64 << 10) || options.max_message_bytes > (1 << 30)) {
-    return absl::InvalidArgumentError("--max_message_bytes must be from 65536 to 1073741824");
-  }
-  if (options.drain_timeout < absl::ZeroDuration() || options.drain_timeout > absl::Hours(1)) {
-    return absl::InvalidArgumentError("--drain_timeout must be from 0 to 1h");
-  }
-  if (const absl::Status status = CheckListenAddress(options.listen); !status.ok()) {
-    return {status.code(), absl::StrCat("--listen=", options.listen, ": ", status.message())};
-  }
-  return absl::OkStatus();
+constexpr int kCallsOnAConnection = 256;
+// For replies to leave and threads to end, once no more work is waited for.
+constexpr absl::Duration kExitTime = absl::Seconds(4);
+
+// Half of the memory is for requests that are admitted, and half for gRPC's buffers.
+int64_t HalfOfMemory(const ServerOptions& options) { return options.max_memory_bytes / 2; }
+
+int Milliseconds(absl::Duration time) {
+  return static_cast<int>(std::min<int64_t>(absl::ToInt64Milliseconds(time), INT_MAX));
+}
+
+void LimitConnections(const ServerOptions& options, grpc::ServerBuilder& builder) {
+  builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message_bytes));
+  // A few compressed bytes could stand for any amount of memory, and logits hardly compress.
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+  // Admission sees a message only once it is whole. Until then this bounds it: past the quota, gRPC
+  // ends calls with RESOURCE_EXHAUSTED and turns new connections away.
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(HalfOfMemory(options)));
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kCallsOnAConnection);
+  // A frozen or vanished client answers no ping, and loses its connection with all that it holds.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, Milliseconds(options.stall_timeout));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, Milliseconds(options.stall_timeout));
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
+                             Milliseconds(options.max_connection_age));
 }
 
 sigset_t StopSignals() {
@@ -46,10 +61,22 @@ sigset_t StopSignals() {
   return signals;
 }
 
+int ExitCodeFor(const absl::Status& cause) {
+  if (!cause.ok()) {
+    spdlog::critical("stopped, because a device is lost: {}", std::string(cause.message()));
+    return EXIT_FAILURE;
+  }
+  spdlog::info("stopped");
+  return EXIT_SUCCESS;
+}
+
 }  // namespace
 
 Server::Server(ServerOptions options, Backends backends)
-    : options_(std::move(options)), backends_(std::move(backends)) {}
+    : options_(std::move(options)),
+      admission_({.requests = options_.max_requests, .bytes = HalfOfMemory(options_)},
+                 options_.stall_timeout),
+      backends_(std::move(backends)) {}
 
 Server::~Server() {
   if (grpc_server_ == nullptr) return;
@@ -61,6 +88,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
                                                       Backends backends) {
   if (absl::Status status = CheckOptions(options); !status.ok()) return status;
   std::unique_ptr<Server> server(new Server(options, std::move(backends)));
+  const auto credentials = CredentialsFor(options.listen, options.security, server->metrics_);
+  if (!credentials.ok()) return credentials.status();
+  if (absl::Status status = server->OpenAdminPort(); !status.ok()) return status;
   v1::GetInfoResponse info;
   info.set_version(LOGITD_VERSION);
   *info.mutable_limits() = wire::LimitsFor(options.max_message_bytes);
@@ -72,7 +102,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
           .max_queue = static_cast<size_t>(options.max_queue),
           .on_lost = [self = server.get()](const absl::Status& cause) { self->Stop(cause); }});
   server->service_ = rpc::NewService(*server->engine_, std::move(info));
-  if (absl::Status status = server->Listen(); !status.ok()) return status;
+  if (absl::Status status = server->Listen(*credentials); !status.ok()) return status;
   return server;
 }
 
@@ -82,6 +112,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Lane>>> Server::OpenLanes(v1::GetInfo
     for (int i = 0; i < options_.lanes; ++i) {
       auto lane = backend->NewLane();
       if (!lane.ok()) return lane.status();
+      if (absl::Status status = WarmUp(**lane); !status.ok()) return status;
       lanes.push_back(*std::move(lane));
     }
     const DeviceInfo found = backend->Info();
@@ -97,7 +128,27 @@ absl::StatusOr<std::vector<std::unique_ptr<Lane>>> Server::OpenLanes(v1::GetInfo
   return lanes;
 }
 
-absl::Status Server::Listen() {
+absl::Status Server::OpenAdminPort() {
+  metrics_.AddGauge("logitd_start_time_seconds", "When the server started, as Unix time.",
+                    [start = absl::Now()] { return absl::ToUnixSeconds(start); });
+  metrics_.AddGauge("logitd_ready", "1 while the server takes calls.",
+                    [this] { return health_.ready.load(); });
+  metrics_.AddGauge("logitd_admitted_requests", "Requests between admission and their reply's end.",
+                    [this] { return admission_.load().requests; });
+  metrics_.AddGauge("logitd_admitted_bytes", "Memory reserved for those requests.",
+                    [this] { return admission_.load().bytes; });
+  metrics_.AddGauge("logitd_admitted_limit_bytes", "The most that may be reserved.",
+                    [this] { return admission_.limit().bytes; });
+  if (options_.admin_listen.empty()) return absl::OkStatus();
+  auto admin = telemetry::AdminPort::Open(options_.admin_listen, metrics_, health_);
+  if (!admin.ok()) return admin.status();
+  admin_ = *std::move(admin);
+  spdlog::info("metrics and probes at http://{}",
+               BoundAddress(options_.admin_listen, admin_->port()));
+  return absl::OkStatus();
+}
+
+absl::Status Server::Listen(const std::shared_ptr<grpc::ServerCredentials>& credentials) {
   grpc::EnableDefaultHealthCheckService(true);
   // The built-in health service has no descriptor; reflection finds this one by its name.
   static_cast<void>(grpc::health::v1::HealthCheckRequest::descriptor());
@@ -105,13 +156,10 @@ absl::Status Server::Listen() {
 
   grpc::ServerBuilder builder;
   int port = 0;
-  builder.AddListeningPort(options_.listen, grpc::InsecureServerCredentials(), &port);
+  builder.AddListeningPort(options_.listen, credentials, &port);
   // Otherwise a second server would share the port and silently take some of the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.SetMaxReceiveMessageSize(static_cast<int>(options_.max_message_bytes));
-  // A few compressed bytes could stand for any amount of memory, and logits hardly compress.
-  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
-  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+  LimitConnections(options_, builder);
   builder.RegisterService(&service_->grpc_service());
 
   // A first call may lose the device, and so reach Stop, before BuildAndStart returns.
@@ -119,9 +167,11 @@ absl::Status Server::Listen() {
   grpc_server_ = builder.BuildAndStart();
   if (grpc_server_ == nullptr) {
     return absl::FailedPreconditionError(absl::StrCat(
-        "cannot listen on ", options_.listen, ": it is in use, or not an address of this host"));
+        "cannot listen on ", options_.listen, ": it is in use, or not an address of this host",
+        options_.security.tls_cert.empty() ? "" : ", or --tls_cert and --tls_key do not match"));
   }
   grpc_server_->GetHealthCheckService()->SetServingStatus("logitd.v1.SamplerService", true);
+  health_.ready = true;
   address_ = BoundAddress(options_.listen, port);
   spdlog::info("listening on {}", address_);
   return absl::OkStatus();
@@ -132,23 +182,28 @@ void Server::RequestStop() { Stop(absl::OkStatus()); }
 void Server::Stop(const absl::Status& cause) {
   const std::lock_guard lock(mutex_);
   cause_.Update(cause);
+  health_.ready = false;
+  health_.live = cause_.ok();
   if (std::exchange(stopping_, true)) return;
   grpc_server_->GetHealthCheckService()->Shutdown();
   stop_requested_.notify_all();
 }
 
-absl::Status Server::Wait() {
+absl::Status Server::AwaitStop() {
   std::unique_lock lock(mutex_);
   stop_requested_.wait(lock, [this] { return stopping_; });
-  lock.unlock();
+  return cause_;
+}
+
+absl::Status Server::Wait() {
+  AwaitStop().IgnoreError();
   const absl::Time deadline = absl::Now() + options_.drain_timeout;
   service_->EndStreams();
   engine_->Drain(deadline);
   service_->AwaitIdle(deadline);
   // What remains would hold gRPC to any deadline: watchers of health, and idle connections.
   grpc_server_->Shutdown(absl::ToChronoTime(absl::Now() + absl::Seconds(1)));
-  lock.lock();
-  return cause_;
+  return AwaitStop();
 }
 
 void BlockStopSignals() {
@@ -168,15 +223,19 @@ int Serve(const ServerOptions& options, Backends backends) {
     sigwait(&signals, &signal);
     (*server)->RequestStop();
   });
+  // A thread that is stuck in a launch can never be joined. Its caller learns from the closed
+  // connection.
+  const bool is_lost = !(*server)->AwaitStop().ok();
+  admission::Watchdog last_resort(kExitTime +
+                                  (is_lost ? absl::ZeroDuration() : options.drain_timeout));
+  const auto watch = last_resort.Start([&server] {
+    spdlog::warn("not waiting any longer for the calls that still run");
+    std::_Exit(ExitCodeFor((*server)->AwaitStop()));
+  });
   const absl::Status cause = (*server)->Wait();
   pthread_kill(watcher.native_handle(), SIGINT);  // It still waits if a device was lost.
   watcher.join();
-  if (!cause.ok()) {
-    spdlog::critical("stopped, because a device is lost: {}", std::string(cause.message()));
-    return EXIT_FAILURE;
-  }
-  spdlog::info("stopped");
-  return EXIT_SUCCESS;
+  return ExitCodeFor(cause);
 }
 
 }  // namespace logitd::app

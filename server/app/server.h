@@ -2,31 +2,24 @@
 #pragma once
 
 #include <condition_variable>
-#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
-#include "proto/wire/demand.h"
+#include "server/admission/admission.h"
 #include "server/app/devices.h"
+#include "server/app/options.h"
 #include "server/engine/engine.h"
 #include "server/rpc/service.h"
+#include "server/telemetry/admin.h"
+#include "server/telemetry/metrics.h"
 
 namespace grpc {
 class Server;
 }
 
 namespace logitd::app {
-
-struct ServerOptions {
-  std::string listen = "127.0.0.1:50051";
-  int lanes = 4;  // For each device.
-  int max_queue = 256;
-  int64_t max_message_bytes = wire::kDefaultMessageBytes;
-  absl::Duration drain_timeout = absl::Seconds(10);
-};
 
 class Server {
  public:
@@ -36,16 +29,23 @@ class Server {
 
   [[nodiscard]] const std::string& address() const { return address_; }
 
+  [[nodiscard]] const telemetry::Metrics& metrics() const { return metrics_; }
+  [[nodiscard]] admission::Load load() const { return admission_.load(); }
+
   // From any thread: turns health to NOT_SERVING and lets Wait go on.
   void RequestStop();
 
-  // Waits for RequestStop or the loss of a device, which it returns, and then drains.
+  // Waits for RequestStop or the loss of a device, which it returns.
+  absl::Status AwaitStop();
+
+  // AwaitStop, and then drains.
   absl::Status Wait();
 
  private:
   Server(ServerOptions options, Backends backends);
   absl::StatusOr<std::vector<std::unique_ptr<Lane>>> OpenLanes(v1::GetInfoResponse& info);
-  absl::Status Listen();
+  absl::Status OpenAdminPort();
+  absl::Status Listen(const std::shared_ptr<grpc::ServerCredentials>& credentials);
   void Stop(const absl::Status& cause);
 
   const ServerOptions options_;
@@ -57,10 +57,14 @@ class Server {
   absl::Status cause_;
 
   // Each uses those above it.
+  telemetry::Health health_;
+  telemetry::Metrics metrics_;
+  admission::Admission admission_;
   const Backends backends_;
   std::unique_ptr<engine::Engine> engine_;
   std::unique_ptr<rpc::Service> service_;
   std::unique_ptr<grpc::Server> grpc_server_;
+  std::unique_ptr<telemetry::AdminPort> admin_;
 };
 
 // Blocks SIGINT and SIGTERM, for Serve to receive. Threads inherit this, so it must come before

@@ -38,7 +38,7 @@ class CliTest : public ::testing::Test {
   }
 
   TempFolder folder_;
-  Process server_{"logitd", {"--device=cpu", "--listen=127.0.0.1:0"}};
+  Process server_{"logitd", {"--device=cpu", "--listen=127.0.0.1:0", "--admin_listen="}};
   const std::string address_ = server_.AwaitLine("listening on ");
   const std::string two_rows_ =
       Save("two.npy", "shape: [2, 3] floats { values: [1, 2, 3, 1, 2, 3] }");
@@ -61,7 +61,7 @@ TEST_F(CliTest, SaysWhenNoServerIsThere) {
 TEST_F(CliTest, TheServerNamesABadFlag) {
   for (const std::string flag : {"--device=gpu", "--device=cuda:0,0", "--device=cuda:999",
                                  "--lanes=0", "--listen=127.0.0.1", "--max_message_bytes=1"}) {
-    Process server("logitd", {"--device=cpu", "--listen=127.0.0.1:0", flag});
+    Process server("logitd", {"--device=cpu", "--listen=127.0.0.1:0", "--admin_listen=", flag});
     EXPECT_EQ(server.Wait(), 1);
     EXPECT_THAT(server.output(), HasSubstr(flag.substr(0, flag.find('='))));
   }
@@ -176,10 +176,10 @@ TEST_F(CliTest, MistakesNameTheirCause) {
 }
 
 TEST_F(CliTest, CudaGivesTheCpusReplies) {
-  Process automatic("logitd", {"--device=auto", "--listen=127.0.0.1:0"});
+  Process automatic("logitd", {"--device=auto", "--listen=127.0.0.1:0", "--admin_listen="});
   ASSERT_NE(automatic.AwaitLine("listening on "), "") << automatic.output();
   const bool has_gpu = automatic.output().find("chose the CPU") == std::string::npos;
-  Process cuda("logitd", {"--device=cuda", "--listen=127.0.0.1:0"});
+  Process cuda("logitd", {"--device=cuda", "--listen=127.0.0.1:0", "--admin_listen="});
   const std::string cuda_address = cuda.AwaitLine("listening on ");
   if (!has_gpu) {
     EXPECT_EQ(cuda.Wait(), 1);

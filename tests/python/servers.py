@@ -21,7 +21,7 @@ def running_server(*flags):
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
         with log.open("w") as output:
-            command = [binary, "--listen=127.0.0.1:0", "--device=cpu", *flags]
+            command = [binary, "--listen=127.0.0.1:0", "--admin_listen=", "--device=cpu", *flags]
             server = subprocess.Popen(command, stdout=output, stderr=output)
         try:
             deadline = time.monotonic() + 60

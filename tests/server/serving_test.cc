@@ -136,16 +136,17 @@ TEST(ServingTest, LostDeviceGivesAFailingExitCode) {
   const TempFolder folder;
   const std::string address = "unix:" + folder.Path("socket");
   Gate gate;
-  gate.Release(LoseDevice);
   auto exit_code = std::async([&] {
     app::BlockStopSignals();
-    return app::Serve({.listen = address}, FakeBackends(gate));
+    return app::Serve({.listen = address, .admin_listen = ""}, FakeBackends(gate));
   });
   Stub stub(Connect(address));
   grpc::ClientContext context;
   context.set_wait_for_ready(true);
   v1::SampleResponse reply;
-  EXPECT_FALSE(stub.Sample(&context, Parse<v1::SampleRequest>(kGreedy), &reply).ok());
+  ASSERT_TRUE(stub.Sample(&context, Parse<v1::SampleRequest>(kGreedy), &reply).ok());
+  gate.Release(LoseDevice);
+  EXPECT_THAT(Pending(stub).Wait(), Fails(StatusCode::kInternal, "dead context"));
   EXPECT_EQ(exit_code.get(), 1);
 }
 
@@ -190,7 +191,7 @@ TEST(ServingTest, AnAddressIsNeverSharedOrStolen) {
   for (const std::string& listen : {std::string("127.0.0.1:0"), "unix:" + folder.Path("socket")}) {
     TestServer first({.listen = listen});
     EXPECT_THAT(
-        app::Server::Start({.listen = first.address()}, FakeBackends(first.gate())).status(),
+        app::Server::Start({.listen = first.address(), .admin_listen = ""}, FakeBackends(first.gate())).status(),
         Fails(StatusCode::kFailedPrecondition, first.address()));
     EXPECT_TRUE(IsServing(first.address()));
   }

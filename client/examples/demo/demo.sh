@@ -4,7 +4,7 @@ set -euo pipefail
 readonly bin=$1
 data=$(dirname "$0")
 
-exec 3< <(exec "$bin/logitd" --listen=127.0.0.1:0 2>&1)
+exec 3< <(exec "$bin/logitd" --listen=127.0.0.1:0 --admin_listen= 2>&1)
 server=$!
 trap 'kill "$server" 2>/dev/null && cat <&3' EXIT
 while read -r line <&3; do

@@ -34,6 +34,11 @@ class Gate {
     changed_.wait(lock, [&] { return arrivals_ >= count; });
   }
 
+  void ForgetArrivals() {
+    const std::lock_guard lock(mutex_);
+    arrivals_ = 0;
+  }
+
   int arrivals() {
     const std::lock_guard lock(mutex_);
     return arrivals_;

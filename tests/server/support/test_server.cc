@@ -19,7 +19,9 @@ app::Backends FakeBackends(Gate& gate) {
 
 TestServer::TestServer(app::ServerOptions options) {
   if (options.listen == app::ServerOptions().listen) options.listen = "127.0.0.1:0";
+  options.admin_listen = "";
   server_ = app::Server::Start(options, FakeBackends(gate_)).value();
+  gate_.ForgetArrivals();  // Those of the warm-up.
 }
 
 void ParseInto(const std::string& text, google::protobuf::Message& message) {
