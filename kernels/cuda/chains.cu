@@ -25,7 +25,9 @@ __global__ void __launch_bounds__(kThreads) ChainKernel(const __grid_constant__ 
 
   int32_t status = LOGITD_ROW_INVALID;
   auto accepted = static_cast<int32_t>(span.length);
-  if (has_rows && ListsTokens(drafts, chain, job.batch.vocabulary)) {
+  const bool is_valid = has_rows && ListsTokens(drafts, chain, job.batch.vocabulary);
+  WaitForKernelAhead();
+  if (is_valid) {
     const LogitdInts tokens{job.tokens.data, job.tokens.wide};
     for (int32_t j = Thread(); j < span.length; j += kThreads) {
       if (job.slot_statuses[first_slot + j] != LOGITD_ROW_OK ||
@@ -52,7 +54,7 @@ __global__ void __launch_bounds__(kThreads) ChainKernel(const __grid_constant__ 
 }  // namespace
 
 cudaError_t LaunchChains(const ChainJob& job, int64_t chains, cudaStream_t stream) {
-  return GridOf<ChainKernel>(0).Launch(&job, chains, 0, stream);
+  return GridOf<ChainKernel>(0).Launch(&job, chains, 0, stream, /*overlaps=*/true);
 }
 
 }  // namespace logitd::cuda

@@ -98,8 +98,8 @@ __device__ __noinline__ float SummarizeRawLogits() {
 
 // The row's draws are in Shared().drawn. Leaves the workspace unfit for anything else.
 template <typename Format>
-__device__ __noinline__ void WriteLogprobs(const SampleJob& job, Slot slot, TokenSet<Format> kept,
-                                           int32_t draws) {
+__device__ __forceinline__ void WriteLogprobs(const SampleJob& job, Slot slot,
+                                              TokenSet<Format> kept, int32_t draws) {
   const LogitdDetails& details = job.details;
   const Row& row = Shared().row;
   const rules::Wishes wishes = Shared().plan.Wishes();
@@ -111,10 +111,18 @@ __device__ __noinline__ void WriteLogprobs(const SampleJob& job, Slot slot, Toke
   set.floor = rules::LogprobFloor(filters, wishes.mode, kept.floor);
   if (set.floor < kept.floor) set.source = {};
   if (wishes.mode == LOGITD_LOGPROBS_RAW && row.overlay.mask.present) {
+    kept.source = {};
     set = {{}, set.floor, SummarizeRawLogits<Format>()};
   }
   const rules::Scale scale(set.highest, rules::LogprobTemperature(filters, wishes.mode));
-  const uint64_t weight = TotalWeight(set.source, set.floor, scale);
+  uint64_t weight = 0;
+  if (wishes.entropy != 0 && details.entropies != nullptr) {
+    const WeightAndSurprise totals = TotalWeightAndSurprise(set.source, set.floor, scale);
+    weight = totals.of[0];
+    if (IsWriter()) details.entropies[slot.index] = rules::Entropy(weight, totals.of[1]);
+  } else {
+    weight = TotalWeight(set.source, set.floor, scale);
+  }
   const double log_total = rules::LogTotal(weight);
   const auto score_of = [&](int64_t id) {
     return rules::IsToken(id, row.length) ? ScoreOf<Format>(row, static_cast<int32_t>(id)) : NAN;
@@ -123,10 +131,6 @@ __device__ __noinline__ void WriteLogprobs(const SampleJob& job, Slot slot, Toke
     return score >= set.floor ? rules::Logprob(scale, score, log_total) : -rules::kInfinity;
   };
 
-  if (wishes.entropy != 0 && details.entropies != nullptr) {
-    const float entropy = rules::Entropy(weight, TotalSurprise(set.source, set.floor, scale));
-    if (IsWriter()) details.entropies[slot.index] = entropy;
-  }
   if (details.named_logprobs != nullptr && Team::IsLeader()) {
     const LogitdLists& named = details.logprob_token_ids;
     const rules::ListSpan span = rules::SpanFor(named, slot.owner);
@@ -135,19 +139,20 @@ __device__ __noinline__ void WriteLogprobs(const SampleJob& job, Slot slot, Toke
           logprob_of(score_of(rules::At(named.ids, span.start + i)));
     });
   }
+  // Top-k's list, if there is one, holds all that is above a drawn token, and often the top N.
 #pragma unroll 1
   for (int32_t draw = 0; wishes.logprobs >= 0 && details.ranks != nullptr && draw < draws; ++draw) {
     const int64_t at = slot.index * job.draws + draw;
     const float score = LeadersValue(score_of(Shared().drawn[draw]));
     const int32_t higher =
-        score < set.highest ? TotalCount(set.source, rules::NextAbove(score)) : 0;
+        score < set.highest ? TotalCount(kept.source, rules::NextAbove(score)) : 0;
     if (IsWriter()) {
       details.token_logprobs[at] = logprob_of(score);
       details.ranks[at] = higher + 1;
     }
   }
-  Rank<Format>(top_count, set.floor, set.highest, /*sorted=*/true,
-               [&](int32_t place, int32_t token, float score) {
+  Rank<Format>(kept.source.listed >= top_count ? kept.source : set.source, top_count, set.floor,
+               set.highest, /*sorted=*/true, [&](int32_t place, int32_t token, float score) {
                  const int64_t at = slot.index * details.top_width + place;
                  rules::Put(details.top_ids, at, token);
                  details.top_logprobs[at] = logprob_of(score);

@@ -373,6 +373,7 @@ class Editor {
 
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     EditKernel(const __grid_constant__ EditJob job) {
+  AdmitKernelBehind();
   Boards::Open();
   const Slot slot = FindSlot(job.batch);
   if (slot.row < 0) return;

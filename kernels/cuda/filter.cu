@@ -187,8 +187,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
 cudaError_t LaunchFilter(const FilterJob& job, cudaStream_t stream) {
   return WithFormat(job.batch.logits.dtype, [&]<typename Format>(Format) {
-    return GridOf<FilterKernel<Format>>(kBytesWithoutDraws)
-        .Launch(&job, job.batch.slots, job.batch.RowBytes(), stream);
+    return GridOf<FilterKernel<Format>>(kBytesWithoutDraws).LaunchBatch(job, stream);
   });
 }
 

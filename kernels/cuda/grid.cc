@@ -41,20 +41,29 @@ cudaError_t Grid::TeamRoom(int& room) {
   return cudaSuccess;
 }
 
-cudaError_t Grid::Launch(const void* job, int64_t rows, int64_t row_bytes, cudaStream_t stream) {
+cudaError_t Grid::Launch(const void* job, int64_t rows, int64_t row_bytes, cudaStream_t stream,
+                         bool overlaps) {
   if (rows == 0) return cudaSuccess;
   int room = 0;
   if (const cudaError_t error = TeamRoom(room)) return error;
   const auto team = static_cast<unsigned>(TeamSize(rows, row_bytes, room));
 
-  cudaLaunchAttribute cluster{.id = cudaLaunchAttributeClusterDimension};
-  cluster.val.clusterDim = {team, 1, 1};
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (team > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {team, 1, 1};
+  }
+  if (overlaps && room > 1) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
   const cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(rows) * team),
                                   .blockDim = dim3(kThreads),
                                   .dynamicSmemBytes = shared_bytes_,
                                   .stream = stream,
-                                  .attrs = &cluster,
-                                  .numAttrs = team > 1 ? 1U : 0U};
+                                  .attrs = attributes.data(),
+                                  .numAttrs = count};
   void* argument = const_cast<void*>(job);
   return cudaLaunchKernelExC(&config, kernel_, &argument);
 }

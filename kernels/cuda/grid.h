@@ -16,12 +16,22 @@ class Grid {
   Grid(const void* kernel, size_t shared_bytes) : kernel_(kernel), shared_bytes_(shared_bytes) {}
 
   // A team for each row, as large as it takes to fill the GPU. 0 row_bytes means a block a row.
-  cudaError_t Launch(const void* job, int64_t rows, int64_t row_bytes, cudaStream_t stream);
+  // If `overlaps`, the kernel may start before the one ahead of it has ended, and must call
+  // WaitForKernelAhead before it reads what that one wrote.
+  cudaError_t Launch(const void* job, int64_t rows, int64_t row_bytes, cudaStream_t stream,
+                     bool overlaps = false);
+
+  // Overlaps the edit kernel, if the batch has one.
+  template <typename Job>
+  cudaError_t LaunchBatch(const Job& job, cudaStream_t stream) {
+    return Launch(&job, job.batch.slots, job.batch.RowBytes(), stream,
+                  job.batch.edits.data != nullptr);
+  }
 
  private:
   static constexpr int kMaxDevices = 64;
 
-  // The blocks that teams may fill on the current device: 1 if it has no clusters.
+  // The blocks that teams may fill on the current device: 1 before Hopper.
   cudaError_t TeamRoom(int& room);
 
   const void* kernel_;

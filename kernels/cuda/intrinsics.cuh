@@ -72,6 +72,20 @@ __device__ __forceinline__ void SyncClusterSharedMemory() {
 }
 #endif
 
+// Lets a kernel that was launched to overlap this one begin.
+__device__ __forceinline__ void AdmitKernelBehind() {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+// Returns at once in a kernel that was not launched to overlap.
+__device__ __forceinline__ void WaitForKernelAhead() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+}
+
 __device__ __forceinline__ void* DynamicSharedMemory() {
   extern __shared__ uint4 dynamic_shared_memory[];
   return dynamic_shared_memory;

@@ -80,16 +80,19 @@ __device__ __noinline__ inline void SortRankKeys(int32_t count) {
 
 // Has the leader call emit(place, token, score) for the k best tokens at or above `floor`, and
 // returns how many there were. A long ranking is made a part at a time, to need no scratch memory.
+// `known` may be a list that already holds those tokens, if one part will do.
 template <typename Format, typename Emit>
-__device__ __forceinline__ int32_t Rank(int32_t k, float floor, float highest, bool sorted,
-                                        Emit emit) {
+__device__ __forceinline__ int32_t Rank(Source<Format> known, int32_t k, float floor, float highest,
+                                        bool sorted, Emit emit) {
   Workspace& shared = Shared();
   Boundary previous{rules::kInfinity, -1};
   int32_t done = 0;
   while (done < k && highest >= floor) {
     // Find where the part ends, and have it in the list.
     const int32_t part = min(k - done, sorted ? kSortCapacity : kListCapacity);
-    const Candidates candidates = FindCandidates<Format>(done + part, floor, highest);
+    const Candidates candidates = known.IsListed()
+                                      ? Candidates<Format>{known, floor}
+                                      : FindCandidates<Format>(done + part, floor, highest);
     const Cut cut = candidates.TopKCut(done + part, highest);
     const Boundary boundary{cut.score,
                             cut.room > 0 ? FindLastTie(candidates.source, cut) : cut.last_token};

@@ -25,6 +25,7 @@ struct Reading {
 
 template <typename Format>
 __device__ __forceinline__ Reading ReadForSampling(const SampleJob& job, const Slot& slot) {
+  if (job.batch.positions > 0) AdmitKernelBehind();
   const Row row = OpenRow<Format>(job.batch, job.fields, slot, [&](const Plan& plan) {
     return rules::DrawsFault(plan.fields[kDraws], job.draws) == nullptr &&
            plan.Wishes().Fault(job.details) == nullptr;

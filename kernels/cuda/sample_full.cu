@@ -84,8 +84,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
 cudaError_t LaunchFullSample(const SampleJob& job, cudaStream_t stream) {
   return WithFormat(job.batch.logits.dtype, [&]<typename Format>(Format) {
-    return GridOf<FullSampleKernel<Format>>(sizeof(Workspace))
-        .Launch(&job, job.batch.slots, job.batch.RowBytes(), stream);
+    return GridOf<FullSampleKernel<Format>>(sizeof(Workspace)).LaunchBatch(job, stream);
   });
 }
 

@@ -31,8 +31,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
 cudaError_t LaunchPlainSample(const SampleJob& job, cudaStream_t stream) {
   return WithFormat(job.batch.logits.dtype, [&]<typename Format>(Format) {
-    return GridOf<PlainSampleKernel<Format>>(kBytesWithoutDraws)
-        .Launch(&job, job.batch.slots, job.batch.RowBytes(), stream);
+    return GridOf<PlainSampleKernel<Format>>(kBytesWithoutDraws).LaunchBatch(job, stream);
   });
 }
 

@@ -59,6 +59,7 @@ struct SlotEdits {
 __device__ __forceinline__ Overlay OverlayOf(const Batch& batch, const Slot& slot) {
   Overlay overlay{.mask = rules::MaskFor(batch.bitmask, slot.row)};
   if (batch.edits.data == nullptr) return overlay;
+  WaitForKernelAhead();
   const SlotEdits edits(batch.edits);
   const EditHeader header = *edits.header;
   const bool valid = overlay.mask.valid && header.valid;

@@ -58,7 +58,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     floor = threshold < highest ? rules::NextAbove(threshold) : NAN;
   }
   const int32_t found = Rank<Format>(
-      min(k, length), floor, highest, call.sorted, [&](int32_t place, int32_t token, float score) {
+      {}, min(k, length), floor, highest, call.sorted,
+      [&](int32_t place, int32_t token, float score) {
         indices[place] = token;
         // A rank key has lost the sign of a zero.
         if (values != nullptr) {

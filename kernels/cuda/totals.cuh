@@ -10,31 +10,39 @@
 
 namespace logitd::cuda {
 
-template <typename Total, typename Format, typename Term>
-__device__ __forceinline__ Total SumOver(Source<Format> source, float floor, Term term) {
-  Total total = 0;
-  source.ForEach(InList(), floor, [&](int32_t /*first_token*/, const auto& scores) {
+// Calls add(score, totals) for each of them, and for some at -inf. Leaves the list as it is.
+template <typename Totals, typename Format, typename AddTo>
+__device__ __forceinline__ Totals SumOver(Source<Format> source, float floor, AddTo add) {
+  Totals totals{};
+  source.ForEach(InBins(), floor, [&](int32_t /*first_token*/, const auto& scores) {
 #pragma unroll
-    for (const float score : scores) total += term(score >= floor ? score : -rules::kInfinity);
+    for (const float score : scores) add(score >= floor ? score : -rules::kInfinity, totals);
   });
-  return Reduce<Add>(source.crew(), total);
+  return Reduce<Add>(source.crew(), totals);
 }
 
 template <typename Format>
 __device__ __noinline__ int32_t TotalCount(Source<Format> source, float floor) {
-  return SumOver<int32_t>(source, floor, [floor](float score) { return score >= floor ? 1 : 0; });
+  return SumOver<int32_t>(
+      source, floor, [floor](float score, int32_t& count) { count += score >= floor ? 1 : 0; });
 }
 
 template <typename Format>
 __device__ __noinline__ uint64_t TotalWeight(Source<Format> source, float floor,
                                              rules::Scale scale) {
-  return SumOver<uint64_t>(source, floor, [&](float score) { return scale.Weight(score); });
+  return SumOver<uint64_t>(source, floor,
+                           [&](float score, uint64_t& weight) { weight += scale.Weight(score); });
 }
 
+using WeightAndSurprise = Values<uint64_t, 2>;
+
 template <typename Format>
-__device__ __noinline__ uint64_t TotalSurprise(Source<Format> source, float floor,
-                                               rules::Scale scale) {
-  return SumOver<uint64_t>(source, floor, [&](float score) { return scale.Surprise(score); });
+__device__ __noinline__ WeightAndSurprise TotalWeightAndSurprise(Source<Format> source, float floor,
+                                                                 rules::Scale scale) {
+  return SumOver<WeightAndSurprise>(source, floor, [&](float score, WeightAndSurprise& totals) {
+    totals.of[0] += scale.Weight(score);
+    totals.of[1] += scale.Surprise(score);
+  });
 }
 
 }  // namespace logitd::cuda
