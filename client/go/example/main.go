@@ -10,17 +10,12 @@ import (
 	"math"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	pb "logitd/client/go/logitd/v1"
 )
 
-const (
-	columns = 128256
-	// The server's default. gRPC's own would refuse replies over 4 MiB.
-	maxMessageBytes = 256 << 20
-)
+const columns = 128256
 
 // tensor packs rows of logits as little-endian f32.
 func tensor(rows [][]float32) *pb.Tensor {
@@ -38,8 +33,7 @@ func tensor(rows [][]float32) *pb.Tensor {
 }
 
 func sample(target string, rows [][]float32, step uint64) (*pb.SampleResponse, error) {
-	connection, err := grpc.Dial(target, grpc.WithInsecure(), grpc.WithDefaultCallOptions(
-		grpc.MaxCallSendMsgSize(maxMessageBytes), grpc.MaxCallRecvMsgSize(maxMessageBytes)))
+	connection, err := dial(target)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +57,7 @@ func sample(target string, rows [][]float32, step uint64) (*pb.SampleResponse, e
 }
 
 func main() {
-	target := flag.String("target", "127.0.0.1:50051", "the logitd server")
+	target := flag.String("target", "127.0.0.1:50051", "HOST:PORT, or dns:///NAME:PORT for all its replicas")
 	flag.Parse()
 
 	rows := [][]float32{make([]float32, columns), make([]float32, columns), make([]float32, columns)}

@@ -1,5 +1,6 @@
 """Exact, seeded sampling of LLM logits: on a server (`Client`) or in process (`Local`)."""
 
+from logitd.channel import Credentials
 from logitd.client import AsyncClient, Client
 from logitd.errors import Error, InvalidArgumentError, NotBuiltError, RowError, RpcError
 from logitd.local import Local
@@ -10,6 +11,7 @@ from logitd.sampler import Sampler
 __all__ = [
     "AsyncClient",
     "Client",
+    "Credentials",
     "Error",
     "Info",
     "InvalidArgumentError",

@@ -16,6 +16,7 @@ from logitd._memory import HOST
 from logitd._operations import FILTER, SAMPLE, TOP_K, VERIFY, Operation, seconds
 from logitd._request import Request
 from logitd._split import Piece, split
+from logitd.channel import Credentials, Dialer
 from logitd.errors import InvalidArgumentError, RpcError
 from logitd.results import Info
 from logitd.sampler import Sampler
@@ -40,8 +41,6 @@ if TYPE_CHECKING:
 
 DEFAULT_TARGET = "127.0.0.1:50051"
 DEFAULT_TIMEOUT = 30.0
-# The server's limits bound each message; gRPC's own default would stop replies at 4 MiB.
-_CHANNEL_OPTIONS = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
 _METHODS = {SAMPLE: "Sample", FILTER: "Filter", TOP_K: "TopK", VERIFY: "Verify"}
 
 # Yields each RPC to make as (method, request, timeout), is sent its reply, and returns the result.
@@ -130,12 +129,20 @@ class Client(Sampler):
     """Calls the server at `target`: "host:port" or "unix:path".
 
     `timeout` is each call's deadline in seconds, unless the call passes its own. A batch beyond the
-    server's limits is sent in pieces, with the same result.
+    server's limits is sent in pieces, with the same result. Calls take turns over all the addresses
+    of the target, and are retried when one is unavailable.
     """
 
-    def __init__(self, target: str = DEFAULT_TARGET, *, timeout: float = DEFAULT_TIMEOUT) -> None:
+    def __init__(
+        self,
+        target: str = DEFAULT_TARGET,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        credentials: Credentials | None = None,
+    ) -> None:
         self._protocol = _Protocol(target, timeout)
-        self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+        self._dialer = Dialer(target, credentials)
+        self._channel = self._dialer.open(grpc)
         self._stub = _stub(self._channel)
 
     def info(self) -> Info:
@@ -166,8 +173,15 @@ class AsyncClient:
     Leave the arrays of a call unchanged until it has returned.
     """
 
-    def __init__(self, target: str = DEFAULT_TARGET, *, timeout: float = DEFAULT_TIMEOUT) -> None:
+    def __init__(
+        self,
+        target: str = DEFAULT_TARGET,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        credentials: Credentials | None = None,
+    ) -> None:
         self._protocol = _Protocol(target, timeout)
+        self._dialer = Dialer(target, credentials)
         # A channel belongs to one event loop, so it is opened by the first call in that loop.
         self._loop: asyncio.AbstractEventLoop | None = None
         self._channel: Any = None
@@ -225,7 +239,7 @@ class AsyncClient:
 
     def _connected(self) -> Any:
         if self._loop is not (loop := asyncio.get_running_loop()):
-            self._channel = grpc.aio.insecure_channel(self._protocol.target, _CHANNEL_OPTIONS)
+            self._channel = self._dialer.open(grpc.aio)
             self._loop, self._stub = loop, _stub(self._channel)
         return self._stub
 
