@@ -1,4 +1,4 @@
-// Times the CUDA kernels beside their floor, and checks their answers against the CPU's.
+// The GPU benchmark without peers, which needs no Python.
 #include <algorithm>
 #include <fstream>
 #include <iostream>
@@ -13,11 +13,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "kernels/cuda/backend.h"
-#include "tests/bench/gpu/report.h"
-#include "tests/bench/gpu/timer.h"
-#include "tests/bench/inputs/modes.h"
+#include "tests/bench/gpu/benchmark.h"
 #include "tests/cases/random.h"
-#include "tests/cases/rows.h"
 
 using Names = std::vector<std::string>;
 
@@ -39,11 +36,6 @@ ABSL_FLAG(std::string, json, "", "A file for the results");
 namespace logitd::bench {
 namespace {
 
-using cases::Operation;
-
-constexpr int kMostInputs = 16;
-constexpr int64_t kCheckedRows = 32;
-
 struct Plan {
   std::vector<Mode> modes;
   std::vector<LogitdDtype> dtypes;
@@ -51,10 +43,6 @@ struct Plan {
   cases::Matrix real;
   uint64_t seed = 0;
 };
-
-absl::Status Unknown(const std::string& what, const std::string& name) {
-  return absl::InvalidArgumentError("\"" + name + "\" is not a " + what + "; see --helpfull");
-}
 
 absl::Status AddSizes(Plan& plan) {
   Names sizes = absl::GetFlag(FLAGS_sizes);
@@ -67,10 +55,10 @@ absl::Status AddSizes(Plan& plan) {
     const std::pair<std::string, std::string> parts = absl::StrSplit(size, absl::MaxSplits('x', 1));
     int64_t rows = 0;
     int64_t columns = 0;
-    if (!absl::SimpleAtoi(parts.first, &rows) || !absl::SimpleAtoi(parts.second, &columns) ||
-        rows < 1 || rows > LOGITD_MAX_ROWS || columns < 1 || columns > LOGITD_MAX_COLUMNS) {
-      return Unknown("size within the limits", size);
+    if (!absl::SimpleAtoi(parts.first, &rows) || !absl::SimpleAtoi(parts.second, &columns)) {
+      return absl::InvalidArgumentError("\"" + size + "\" is not a size such as 53x4229");
     }
+    if (absl::Status status = CheckSize(rows, columns); !status.ok()) return status;
     plan.rows_by_vocabulary[columns].insert(rows);
   }
   plan.seed = absl::GetFlag(FLAGS_seed) != 0 ? absl::GetFlag(FLAGS_seed) : std::random_device()();
@@ -85,100 +73,50 @@ absl::Status AddSizes(Plan& plan) {
 absl::StatusOr<Plan> PlanFromFlags() {
   Plan plan;
   for (const std::string& name : absl::GetFlag(FLAGS_modes)) {
-    const auto mode = std::ranges::find(Modes(), name, &Mode::name);
-    if (mode == Modes().end()) return Unknown("mode", name);
+    const absl::StatusOr<Mode> mode = ModeNamed(name);
+    if (!mode.ok()) return mode.status();
     plan.modes.push_back(*mode);
   }
   if (plan.modes.empty()) plan.modes = Modes();
   for (const std::string& name : absl::GetFlag(FLAGS_dtypes)) {
-    const auto* dtype =
-        std::ranges::find(cases::kDtypes, name, [](LogitdDtype d) { return cases::NameOf(d); });
-    if (dtype == std::end(cases::kDtypes)) return Unknown("dtype", name);
+    const absl::StatusOr<LogitdDtype> dtype = DtypeNamed(name);
+    if (!dtype.ok()) return dtype.status();
     plan.dtypes.push_back(*dtype);
   }
   for (const std::string& kind : absl::GetFlag(FLAGS_kinds)) {
+    if (absl::Status status = CheckKind(kind); !status.ok()) return status;
     if (kind == "real") {
       auto real = ReadRealLogits(absl::GetFlag(FLAGS_real_logits));
       if (!real.ok()) return real.status();
       plan.real = *real;
-    } else if (kind != "masked" && !cases::RowKindNamed(kind)) {
-      return Unknown("kind of row", kind);
     }
   }
   if (absl::Status status = AddSizes(plan); !status.ok()) return status;
   return plan;
 }
 
-int InputsFor(int64_t rows) {
-  return static_cast<int>(std::clamp<int64_t>(1024 / rows, 4, kMostInputs));
-}
-
-class Benchmark {
- public:
-  explicit Benchmark(const Plan& plan) : plan_(plan) {}
-
-  void Run(const std::string& kind, int64_t vocabulary, const std::set<int64_t>& batch_sizes) {
-    const Pool pool(kind, vocabulary, plan_.real);
-    const int64_t device_rows = std::max<int64_t>(1024, 4 * *batch_sizes.rbegin());
-    const bool with_probs = std::ranges::count(plan_.modes, Mode::Extra::kDraftProbs, &Mode::extra);
-    for (const LogitdDtype dtype : plan_.dtypes) {
-      input_memory_.Reset();
-      host_ = {pool.Logits(dtype), with_probs ? pool.DraftProbs() : cases::Matrix{}};
-      device_.logits = input_memory_.Tile(host_.logits, device_rows);
-      if (with_probs) device_.draft_probs = input_memory_.Tile(host_.draft_probs, device_rows);
-      std::cout << kind << ' ' << cases::NameOf(dtype) << ' ' << vocabulary << '\n';
-      for (const Mode& mode : plan_.modes) {
-        if (mode.operation == Operation::kTopK && !pool.masks.empty()) continue;
-        std::vector<Cell> line;
-        for (const int64_t rows : batch_sizes) {
-          line.push_back(Measure(mode, pool, rows));
-          line.back().kind = kind;
+// Prints a line for each mode, as it goes.
+std::vector<Cell> MeasureAll(const Plan& plan) {
+  Benchmark benchmark(plan.real);
+  std::vector<Cell> cells;
+  for (const std::string& kind : absl::GetFlag(FLAGS_kinds)) {
+    for (const auto& [vocabulary, batch_sizes] : plan.rows_by_vocabulary) {
+      for (const LogitdDtype dtype : plan.dtypes) {
+        const int64_t width = benchmark.Load(kind, dtype, vocabulary, *batch_sizes.rbegin());
+        std::cout << kind << ' ' << cases::NameOf(dtype) << ' ' << width << '\n';
+        for (const Mode& mode : plan.modes) {
+          std::vector<Cell> line;
+          for (const int64_t rows : batch_sizes) {
+            if (auto cell = benchmark.Measure(mode, rows)) line.push_back(*std::move(cell));
+          }
+          if (!line.empty()) std::cout << TableLine(line) << std::flush;
+          cells.insert(cells.end(), line.begin(), line.end());
         }
-        std::cout << TableLine(line) << std::flush;
-        cells_.insert(cells_.end(), line.begin(), line.end());
       }
     }
   }
-
-  [[nodiscard]] const std::vector<Cell>& cells() const { return cells_; }
-
- private:
-  Cell Measure(const Mode& mode, const Pool& pool, int64_t rows) {
-    if (mode.operation == Operation::kVerify) rows = std::max(rows - rows % kChainRows, kChainRows);
-    const int inputs = InputsFor(rows);
-    std::vector<cases::DeviceCall> calls(inputs);
-    cases::ParallelFor(inputs, [&](int64_t i) {
-      arenas_[i].Reset();
-      calls[i] = cases::DeviceCall(MakeBatch(mode, pool, device_, i * rows, rows), arenas_[i]);
-    });
-    Cell cell{.mode = mode.name,
-              .dtype = std::string(cases::NameOf(device_.logits.dtype)),
-              .vocabulary = device_.logits.columns,
-              .rows = rows,
-              .scratch_bytes = calls[0].scratch_bytes};
-    cell.microseconds =
-        timer_.Time(inputs, [&](int i, cudaStream_t stream) { calls[i].Launch(stream); });
-
-    // The floor reads the logits, masks and lists. Of draft probabilities, a call needs few rows.
-    cases::DeviceArena& arena = arenas_[0];
-    cell.floor_microseconds =
-        timer_.Floor(inputs, device_.logits.Slice(0, rows).Bytes() + arena.input_bytes(),
-                     arena.allocated_bytes() - arena.input_bytes() - cell.scratch_bytes);
-
-    const cases::Batch part = MakeBatch(mode, pool, host_, 0, std::min(rows, kCheckedRows));
-    cell.difference =
-        Difference(part, Unpack(calls[0].call, arena, std::ssize(part.rows)), RunOnCpu(part, 4));
-    return cell;
-  }
-
-  const Plan& plan_;
-  Timer timer_;
-  cases::DeviceArena input_memory_;
-  cases::DeviceArena arenas_[kMostInputs];
-  Inputs host_;
-  Inputs device_;
-  std::vector<Cell> cells_;
-};
+  return cells;
+}
 
 absl::Status Run() {
   const absl::StatusOr<Plan> plan = PlanFromFlags();
@@ -188,14 +126,7 @@ absl::Status Run() {
   const std::string device = (*backend)->Info().name;
   std::cout << device << "; rows: microseconds a call/floor; seed " << plan->seed << '\n';
 
-  Benchmark benchmark(*plan);
-  for (const std::string& kind : absl::GetFlag(FLAGS_kinds)) {
-    for (const auto& [vocabulary, batch_sizes] : plan->rows_by_vocabulary) {
-      benchmark.Run(kind, kind == "real" ? std::min(vocabulary, plan->real.columns) : vocabulary,
-                    batch_sizes);
-    }
-  }
-  const std::vector<Cell>& cells = benchmark.cells();
+  const std::vector<Cell> cells = MeasureAll(*plan);
   std::cout << Summary(cells);
   if (const std::string path = absl::GetFlag(FLAGS_json); !path.empty()) {
     if (!(std::ofstream(path) << Json(device, plan->seed, cells) << std::flush)) {

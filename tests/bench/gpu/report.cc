@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 
 namespace logitd::bench {
 namespace {
@@ -55,17 +56,22 @@ std::string Summary(std::vector<Cell> cells) {
   return text;
 }
 
+std::string Quoted(absl::string_view text) {
+  return '"' + absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}}) + '"';
+}
+
+std::string Json(const Cell& cell) {
+  return absl::StrFormat(
+      R"({"mode": "%s", "kind": "%s", "dtype": "%s", "vocabulary": %d, "rows": %d, )"
+      R"("logitd_us": %.2f, "floor_us": %.2f, "scratch_bytes": %d, "equals_cpu": %s})",
+      cell.mode, cell.kind, cell.dtype, cell.vocabulary, cell.rows, cell.microseconds,
+      cell.floor_microseconds, cell.scratch_bytes, cell.difference.empty() ? "true" : "false");
+}
+
 std::string Json(const std::string& device, uint64_t seed, const std::vector<Cell>& cells) {
-  const auto format = [](std::string* out, const Cell& cell) {
-    absl::StrAppendFormat(
-        out,
-        R"(  {"mode": "%s", "kind": "%s", "dtype": "%s", "vocabulary": %d, "rows": %d, )"
-        R"("logitd_us": %.2f, "floor_us": %.2f, "scratch_bytes": %d, "equals_cpu": %s})",
-        cell.mode, cell.kind, cell.dtype, cell.vocabulary, cell.rows, cell.microseconds,
-        cell.floor_microseconds, cell.scratch_bytes, cell.difference.empty() ? "true" : "false");
-  };
-  return absl::StrFormat("{\"device\": \"%s\", \"seed\": %d, \"cells\": [\n%s\n]}\n", device, seed,
-                         absl::StrJoin(cells, ",\n", format));
+  const auto format = [](std::string* out, const Cell& cell) { *out += "  " + Json(cell); };
+  return absl::StrFormat("{\"device\": %s, \"seed\": %d, \"cells\": [\n%s\n]}\n", Quoted(device),
+                         seed, absl::StrJoin(cells, ",\n", format));
 }
 
 }  // namespace logitd::bench

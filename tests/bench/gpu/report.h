@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/string_view.h"
+
 namespace logitd::bench {
 
 struct Cell {
@@ -25,6 +27,8 @@ std::string TableLine(const std::vector<Cell>& cells);
 // How far the cells are from their floors, which are farthest, and which gave wrong answers.
 std::string Summary(std::vector<Cell> cells);
 
+std::string Quoted(absl::string_view text);
+std::string Json(const Cell& cell);
 std::string Json(const std::string& device, uint64_t seed, const std::vector<Cell>& cells);
 
 }  // namespace logitd::bench

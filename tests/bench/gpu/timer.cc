@@ -25,23 +25,35 @@ Timer::~Timer() {
 }
 
 double Timer::Time(int inputs, const std::function<void(int, cudaStream_t)>& launch) {
-  Check(cudaDeviceSynchronize());
   cudaStream_t stream = cache_filler_.stream();
   const cases::Graph graph(stream, [&] {
     for (int input = 0; input < inputs; ++input) launch(input, stream);
   });
-  graph.Replay();  // The first replay also uploads the graph.
-  std::array<float, 5> milliseconds{};
-  for (float& elapsed : milliseconds) {
+  return TimeReplays(
+      inputs, [&](cudaStream_t) { graph.Replay(); }, [](cudaStream_t) {}, cases::kInf);
+}
+
+double Timer::TimeReplays(int inputs, const Step& replay, const Step& restore,
+                          double give_up_above) {
+  Check(cudaDeviceSynchronize());
+  cudaStream_t stream = cache_filler_.stream();
+  restore(stream);
+  replay(stream);  // The first replay also uploads the graph.
+  std::array<double, 5> microseconds{};
+  for (double& time : microseconds) {
+    restore(stream);
     Check(cudaMemsetAsync(flush_, 0, flush_bytes_, stream));
     Check(cudaEventRecord(start_, stream));
-    graph.Replay();
+    replay(stream);
     Check(cudaEventRecord(stop_, stream));
     Check(cudaEventSynchronize(stop_));
-    Check(cudaEventElapsedTime(&elapsed, start_, stop_));
+    float milliseconds = 0;
+    Check(cudaEventElapsedTime(&milliseconds, start_, stop_));
+    time = 1000.0 * milliseconds / inputs;
+    if (microseconds[0] > give_up_above) return time;
   }
-  std::ranges::sort(milliseconds);
-  return 1000.0 * milliseconds[2] / inputs;
+  std::ranges::sort(microseconds);
+  return microseconds[2];
 }
 
 double Timer::Floor(int inputs, size_t read_bytes, size_t write_bytes) {

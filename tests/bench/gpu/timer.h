@@ -20,7 +20,12 @@ class Timer {
   // replayed five times, each after flushing the L2 cache, and the median counts.
   double Time(int inputs, const std::function<void(int input, cudaStream_t)>& launch);
 
-  // The same for the fastest kernel that only reads and writes so many bytes.
+  // The timing of Time, for any graph of `inputs` calls. `restore` precedes each flush. A first
+  // timing over `give_up_above` is the only one.
+  using Step = std::function<void(cudaStream_t)>;
+  double TimeReplays(int inputs, const Step& replay, const Step& restore, double give_up_above);
+
+  // As Time, for the fastest kernel that only reads and writes so many bytes.
   double Floor(int inputs, size_t read_bytes, size_t write_bytes);
 
  private:
