@@ -191,6 +191,31 @@ __device__ __forceinline__ T BlockPrefixSum(T value, T& total) {
   return before;
 }
 
+template <typename T>
+struct PrefixSums {
+  T earlier_threads;  // Of this block.
+  T earlier_members;
+  T of_block;
+  T of_team;
+};
+
+template <typename T>
+__device__ __forceinline__ PrefixSums<T> TeamPrefixSum(T value) {
+  PrefixSums<T> sums{};
+  sums.earlier_threads = BlockPrefixSum(value, sums.of_block);
+  sums.of_team = sums.of_block;
+  const Crew team = Crew::OfTeam();
+  if (team.size == 1) return sums;
+  auto* board = Boards::Next<T>(team);
+  if (Thread() == 0) board->value = sums.of_block;
+  team.Sync();
+  const T of_member = LaneId() < team.size ? Team::Read(LaneId(), *board).value : 0;
+  const T running = WarpRunningSum(of_member);
+  sums.earlier_members = __shfl_sync(kAllLanes, running - of_member, Team::Rank());
+  sums.of_team = __shfl_sync(kAllLanes, running, kMaxTeam - 1);
+  return sums;
+}
+
 // The leader's first thread's value: how a team agrees on something read from global memory.
 template <typename T>
 __device__ __forceinline__ T LeadersValue(const T& value) {

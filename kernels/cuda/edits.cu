@@ -22,7 +22,7 @@ namespace {
 constexpr int kQuadTokens = 128;
 constexpr int kQuads = kEditQuadsPerThread * kThreads;
 constexpr int kWords = 4 * kQuads;
-constexpr int kCountsAtOnce = 2 * kWords;
+constexpr int kCountsAtOnce = 3 * kWords;
 
 struct Desk {
   union alignas(16) {
@@ -34,7 +34,7 @@ struct Desk {
   };
   alignas(16) uint32_t seen[kWords];
   alignas(16) uint32_t edited[kWords];
-  int32_t first_entry[kQuads];
+  alignas(16) uint32_t first_entry[kWords];
 
   rules::ListSpan spans[kLists];
   float penalties[3];
@@ -247,24 +247,20 @@ class Editor {
       Quad(desk.edited, quad) = edited;
       reinterpret_cast<Chunk*>(out_.mask)[first_token_ / kQuadTokens + quad] = plain;
     }
-    int32_t total = 0;
-    int32_t entry = BlockPrefixSum(own, total);
-
-    // The members' entries follow one another.
-    const Crew team = Crew::OfTeam();
-    auto* board = Boards::Next<int32_t>(team);
-    if (Thread() == 0) board->value = total;
-    team.Sync();
-    const int32_t of_member = LaneId() < team.size ? team.Read(LaneId(), *board).value : 0;
-    const int32_t begin = entries + WarpReduce<Add>(LaneId() < Team::Rank() ? of_member : 0);
-    entries += WarpReduce<Add>(of_member);
-
-    entry += begin;
+    const PrefixSums<int32_t> sums = TeamPrefixSum(own);
+    const int32_t begin = entries + sums.earlier_members;
+    entries += sums.of_team;
+    auto entry = static_cast<uint32_t>(begin + sums.earlier_threads);
 #pragma unroll 1
     for (int quad = first; quad < last; ++quad) {
-      desk.first_entry[quad] = entry;
+      Chunk starts = Quad(desk.edited, quad);
 #pragma unroll
-      for (const uint32_t word : Quad(desk.edited, quad).words) entry += __popc(word);
+      for (uint32_t& word : starts.words) {
+        const int count = __popc(word);
+        word = entry;
+        entry += count;
+      }
+      Quad(desk.first_entry, quad) = starts;
     }
     __syncthreads();
 
@@ -273,30 +269,23 @@ class Editor {
       uint32_t bits = desk.edited[word];
       if (bits == 0) return;
       const int32_t token = first_token_ + 32 * word;
-      PrefetchToL2(static_cast<const char*>(logits_) +
-                   token * rules::ElementBytes(job_.batch.logits.dtype));
-      for (Entry* next = out_.entries + EntriesBefore(32 * word); bits != 0; bits &= bits - 1) {
+      if (sums.of_block <= kMaxPrefetchedEdits) {
+        PrefetchToL2(static_cast<const char*>(logits_) +
+                     token * rules::ElementBytes(job_.batch.logits.dtype));
+      }
+      for (Entry* next = out_.entries + desk.first_entry[word]; bits != 0; bits &= bits - 1) {
         *next++ = {token + __ffs(static_cast<int>(bits)) - 1, 0};
       }
     });
     __syncthreads();
-    return {begin, begin + total};
-  }
-
-  static __device__ int32_t EntriesBefore(int32_t bit) {
-    const Chunk edited = Quad(Shared().edited, bit / kQuadTokens);
-    int32_t entries = Shared().first_entry[bit / kQuadTokens];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int lower = min(max(bit % kQuadTokens - 32 * i, 0), 32);
-      entries += __popc(edited.words[i] & static_cast<uint32_t>((uint64_t{1} << lower) - 1));
-    }
-    return entries;
+    return {begin, begin + sums.of_block};
   }
 
   // -1 for a token that is not allowed.
   static __device__ int32_t EntryOf(int32_t bit) {
-    return (Shared().edited[bit >> 5] & BitOf(bit)) != 0 ? EntriesBefore(bit) : -1;
+    const uint32_t edited = Shared().edited[bit >> 5];
+    const uint32_t entry = Shared().first_entry[bit >> 5] + __popc(edited & (BitOf(bit) - 1));
+    return (edited & BitOf(bit)) != 0 ? static_cast<int32_t>(entry) : -1;
   }
 
   __device__ __forceinline__ void ScoreEntries(int32_t begin, int32_t end) {
@@ -385,7 +374,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
 cudaError_t LaunchEdits(const EditJob& job, cudaStream_t stream) {
   return GridOf<EditKernel>(sizeof(Desk))
-      .Launch(&job, job.batch.slots, job.batch.RowBytes(), stream);
+      .Launch(&job, ShapeOf(job.batch.slots, job.batch.RowBytes()), stream);
 }
 
 }  // namespace logitd::cuda

@@ -7,9 +7,11 @@ namespace {
 
 constexpr int kFirstPtxWithClusters = 90;
 
-int TeamSize(int64_t rows, int64_t row_bytes, int room) {
+int TeamSize(const Shape& shape, int room) {
   int team = kMaxTeam;
-  while (team > 1 && (rows * team > room || row_bytes / team < kMinBytesPerBlock)) team /= 2;
+  // A team's blocks must be neighbours, which leaves a few multiprocessors over.
+  while (team > 1 && ((shape.rows + kStrandedTeams) * team > room || team > shape.useful_team))
+    team /= 2;
   return team;
 }
 
@@ -41,12 +43,13 @@ cudaError_t Grid::TeamRoom(int& room) {
   return cudaSuccess;
 }
 
-cudaError_t Grid::Launch(const void* job, int64_t rows, int64_t row_bytes, cudaStream_t stream,
-                         bool overlaps) {
-  if (rows == 0) return cudaSuccess;
+cudaError_t Grid::Launch(const void* job, const Shape& shape, cudaStream_t stream) {
+  if (shape.rows == 0) return cudaSuccess;
   int room = 0;
   if (const cudaError_t error = TeamRoom(room)) return error;
-  const auto team = static_cast<unsigned>(TeamSize(rows, row_bytes, room));
+  const bool is_hopper_or_later = room > 1;
+  const auto team = static_cast<unsigned>(TeamSize(shape, room));
+  if (team < shape.needed_team) return cudaErrorNotSupported;
 
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned count = 0;
@@ -54,11 +57,11 @@ cudaError_t Grid::Launch(const void* job, int64_t rows, int64_t row_bytes, cudaS
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {team, 1, 1};
   }
-  if (overlaps && room > 1) {
+  if (shape.overlaps && is_hopper_or_later) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
-  const cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(rows) * team),
+  const cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(shape.rows) * team),
                                   .blockDim = dim3(kThreads),
                                   .dynamicSmemBytes = shared_bytes_,
                                   .stream = stream,

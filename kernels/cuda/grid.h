@@ -8,24 +8,39 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/cuda/jobs.h"
+#include "kernels/cuda/tuning.h"
+
 namespace logitd::cuda {
+
+struct Shape {
+  int64_t rows = 0;
+  int64_t useful_team = 1;  // More blocks a row would cost more than they save.
+  int64_t needed_team = 1;
+  // The kernel may start before the one ahead of it has ended, and calls WaitForKernelAhead before
+  // it reads what that one wrote.
+  bool overlaps = false;
+};
+
+inline Shape ShapeOf(int64_t rows, int64_t row_bytes, bool overlaps = false) {
+  return {.rows = rows, .useful_team = row_bytes / kMinBytesPerBlock, .overlaps = overlaps};
+}
 
 // One kernel of kThreads threads a block, which takes its job as its only argument.
 class Grid {
  public:
   Grid(const void* kernel, size_t shared_bytes) : kernel_(kernel), shared_bytes_(shared_bytes) {}
 
-  // A team for each row, as large as it takes to fill the GPU. 0 row_bytes means a block a row.
-  // If `overlaps`, the kernel may start before the one ahead of it has ended, and must call
-  // WaitForKernelAhead before it reads what that one wrote.
-  cudaError_t Launch(const void* job, int64_t rows, int64_t row_bytes, cudaStream_t stream,
-                     bool overlaps = false);
+  // A team for each row, as large as it takes to fill the GPU. cudaErrorNotSupported if that is
+  // smaller than needed.
+  cudaError_t Launch(const void* job, const Shape& shape, cudaStream_t stream);
 
   // Overlaps the edit kernel, if the batch has one.
   template <typename Job>
   cudaError_t LaunchBatch(const Job& job, cudaStream_t stream) {
-    return Launch(&job, job.batch.slots, job.batch.RowBytes(), stream,
-                  job.batch.edits.data != nullptr);
+    const Batch& batch = job.batch;
+    return Launch(&job, ShapeOf(batch.slots, batch.RowBytes(), batch.edits.data != nullptr),
+                  stream);
   }
 
  private:

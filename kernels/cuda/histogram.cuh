@@ -88,13 +88,14 @@ class Histogram {
     __syncthreads();
   }
 
+  // Counts may also go to bin kBins, which is never read.
   __device__ void Add(int bin, Amount amount) const {
     // Shared memory adds 32 bits natively, and 64 only in a compare-and-swap loop.
     const auto low = static_cast<uint32_t>(amount);
-    const uint32_t before = atomicAdd(&Shared().bins[0][bin], low);
+    const uint32_t before = atomicAdd(Shared().bins + bin, low);
     if constexpr (kWords == 2) {
       const uint32_t high = static_cast<uint32_t>(amount >> 32) + (before + low < low ? 1 : 0);
-      if (high != 0) atomicAdd(&Shared().bins[1][bin], high);
+      if (high != 0) atomicAdd(Shared().bins + kBins + bin, high);
     }
   }
 
@@ -141,7 +142,7 @@ class Histogram {
   static_assert(kPerThread * kThreads == kBins);
 
   static __device__ Chunk& BinsOf(int thread, int word) {
-    return reinterpret_cast<Chunk*>(Shared().bins[word])[thread];
+    return reinterpret_cast<Chunk*>(Shared().bins + word * kBins)[thread];
   }
 
   // Adds up one thread's bins over a crew, and returns their sum.

@@ -72,6 +72,13 @@ __device__ __forceinline__ void SyncClusterSharedMemory() {
 }
 #endif
 
+// At least the number there are.
+__device__ __forceinline__ uint32_t MultiprocessorCount() {
+  uint32_t count;
+  asm("mov.u32 %0, %%nsmid;" : "=r"(count));
+  return count;
+}
+
 // Lets a kernel that was launched to overlap this one begin.
 __device__ __forceinline__ void AdmitKernelBehind() {
 #if __CUDA_ARCH__ >= 900

@@ -119,7 +119,9 @@ cudaError_t LaunchEdits(const EditJob& job, cudaStream_t stream);
 cudaError_t LaunchPlainSample(const SampleJob& job, cudaStream_t stream);
 cudaError_t LaunchFullSample(const SampleJob& job, cudaStream_t stream);
 cudaError_t LaunchFilter(const FilterJob& job, cudaStream_t stream);
-cudaError_t LaunchTopK(const LogitdTopKCall& call, cudaStream_t stream);
+// cudaErrorNotSupported if the rows are too long or too many, or k too large to sort.
+cudaError_t LaunchResidentTopK(const LogitdTopKCall& call, cudaStream_t stream);
+cudaError_t LaunchStreamedTopK(const LogitdTopKCall& call, cudaStream_t stream);
 // Turns the outcome of each position into that of its chain.
 cudaError_t LaunchChains(const ChainJob& job, int64_t chains, cudaStream_t stream);
 

@@ -167,7 +167,8 @@ cudaError_t Launch(const LogitdFilterCall& call, void* scratch, cudaStream_t str
 }
 
 cudaError_t Launch(const LogitdTopKCall& call, void* /*scratch*/, cudaStream_t stream) {
-  return LaunchTopK(call, stream);
+  const cudaError_t error = LaunchResidentTopK(call, stream);
+  return error == cudaErrorNotSupported ? LaunchStreamedTopK(call, stream) : error;
 }
 
 // All positions are sampled at once, each as if the drafts before it were accepted.

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <cub/block/block_merge_sort.cuh>
 
 #include "kernels/api/call.h"
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/cut.cuh"
 #include "kernels/cuda/list.cuh"
+#include "kernels/cuda/sort.cuh"
 #include "kernels/cuda/visit.cuh"
 #include "kernels/cuda/workspace.cuh"
 #include "kernels/rules/number.h"
@@ -43,39 +43,6 @@ template <typename Format>
 __device__ __forceinline__ int32_t FindLastTie(Source<Format> source, Cut cut) {
   const Cut last = FindCut(source, 0, ByLowestId::kBest, ByCount{cut.room}, ByLowestId{cut.score});
   return static_cast<int32_t>(ByLowestId::kBest - last.score);
-}
-
-// Sorts the first `count` of Shared().rank_keys, the highest first, and ends with a barrier.
-__device__ __noinline__ inline void SortRankKeys(int32_t count) {
-  uint64_t* keys = Shared().rank_keys;
-  if (count <= kShortlistCapacity) {
-    const int own = Thread() / kThreadsPerEntry;
-    const uint64_t key = own < count ? keys[own] : 0;
-    int place = 0;
-    for (int i = Thread() % kThreadsPerEntry; i < count; i += kThreadsPerEntry) {
-      place += keys[i] > key ? 1 : 0;
-    }
-    place = SumOverEntryThreads(place);
-    __syncthreads();
-    if (own < count && Thread() % kThreadsPerEntry == 0) keys[place] = key;
-  } else {
-    constexpr int kPerThread = kSortCapacity / kThreads;
-    using Sort = cub::BlockMergeSort<uint64_t, kThreads, kPerThread>;
-    static_assert(sizeof(Sort::TempStorage) <= sizeof(Workspace::rank_keys));
-    uint64_t own[kPerThread];
-#pragma unroll
-    for (int i = 0; i < kPerThread; ++i) {
-      own[i] = i * kThreads + Thread() < count ? keys[i * kThreads + Thread()] : 0;
-    }
-    __syncthreads();
-    Sort(*reinterpret_cast<Sort::TempStorage*>(keys)).Sort(own, [](uint64_t a, uint64_t b) {
-      return a > b;
-    });
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kPerThread; ++i) keys[Thread() * kPerThread + i] = own[i];
-  }
-  __syncthreads();
 }
 
 // Has the leader call emit(place, token, score) for the k best tokens at or above `floor`, and
@@ -118,13 +85,9 @@ __device__ __forceinline__ int32_t Rank(Source<Format> known, int32_t k, float f
     });
     const int32_t count = min(FinishList(Crew::OfBlock()), part);
     if (sorted && emits) {
-      SortRankKeys(count);
-      ForThreads(count, [&](int32_t i) {
-        const uint64_t key = shared.rank_keys[i];
-        emit(done + i, rules::TokenOfRankKey(key),
-             rules::FromOrderKey(static_cast<uint32_t>(key >> 32)));
+      EmitSorted(count, [&](int32_t place, int32_t token, float score) {
+        emit(done + place, token, score);
       });
-      __syncthreads();
     }
     done += count;
     if (count < part) break;

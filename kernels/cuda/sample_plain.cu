@@ -7,8 +7,17 @@ namespace logitd::cuda {
 namespace {
 
 template <typename Format>
+__device__ __forceinline__ void Stagger(const Batch& batch) {
+  const uint32_t multiprocessors = MultiprocessorCount();
+  if (batch.slots <= 2 * multiprocessors || blockIdx.x - multiprocessors >= multiprocessors) return;
+  const int64_t cycles = batch.vocabulary * sizeof(typename Format::Element) / 256 * kStaggerCycles;
+  for (const int64_t start = clock64(); clock64() - start < cycles;) __nanosleep(200);
+}
+
+template <typename Format>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     PlainSampleKernel(const __grid_constant__ SampleJob job) {
+  Stagger<Format>(job.batch);
   Boards::Open();
   const Slot slot = FindSlot(job.batch);
   if (slot.row < 0) return;

@@ -17,8 +17,8 @@ struct Team {
 
   // The same variable in a member's shared memory.
   template <typename T>
-  static __device__ T Read(int rank, const T& variable) {
-    return *static_cast<const T*>(__cluster_map_shared_rank(&variable, rank));
+  static __device__ T* Locate(int rank, T* variable) {
+    return static_cast<T*>(__cluster_map_shared_rank(variable, rank));
   }
 #else
   static __device__ int Size() { return 1; }
@@ -26,10 +26,15 @@ struct Team {
   static __device__ int Index() { return static_cast<int>(blockIdx.x); }
 
   template <typename T>
-  static __device__ T Read(int /*rank*/, const T& variable) {
+  static __device__ T* Locate(int /*rank*/, T* variable) {
     return variable;
   }
 #endif
+
+  template <typename T>
+  static __device__ T Read(int rank, const T& variable) {
+    return *Locate(rank, &variable);
+  }
 
   // The member that writes the row's results.
   static __device__ bool IsLeader() { return Rank() == 0; }
@@ -49,6 +54,21 @@ struct Crew {
 #if __CUDA_ARCH__ >= 900
     if (size > 1) SyncClusterSharedMemory();
 #endif
+  }
+
+  // A slower barrier that orders writes to other members' memory too.
+  __device__ void SyncWrites() const {
+    __syncthreads();
+#if __CUDA_ARCH__ >= 900
+    if (size == 1) return;
+    __cluster_barrier_arrive();
+    __cluster_barrier_wait();
+#endif
+  }
+
+  template <typename T>
+  __device__ T* Locate(int rank, T* variable) const {
+    return size > 1 ? Team::Locate(rank, variable) : variable;
   }
 
   template <typename T>

@@ -88,7 +88,7 @@ class Truncation {
     const float min_p_cut = rules::MinPCut(plan.min_p_reach, highest_);
     cut_ = fmaxf(top_k_cut, min_p_cut);
     top_p_floor_ = rules::TopPFloor(filters, top_k_cut, min_p_cut);
-    top_p_is_open_ = filters.HasTopP();
+    top_p_is_open_ = filters.HasTopP() && cut_ < highest_;
     if (plan.weighs_whole_row) {
       // The list holds only what top-k keeps.
       source_ = {};

@@ -17,6 +17,7 @@ inline constexpr int kMaxTeam = 8;
 inline constexpr int kMinBytesPerBlock = 8 << 10;
 // Beyond one block a multiprocessor, the members' common work costs more than they save.
 inline constexpr int kTeamBlocksPerMultiprocessor = 1;
+inline constexpr int kStrandedTeams = 2;
 
 // Shared memory, about 95 KB in all.
 inline constexpr int kMaxSummaries = 4096;
@@ -24,6 +25,15 @@ inline constexpr int kListCapacity = 4096;
 inline constexpr int kShortlistCapacity = 128;
 inline constexpr int kBins = 2048;
 inline constexpr int kSortCapacity = 2048;
+inline constexpr int kMaxKeysInBin = 48;
+
+// What a block holds of a row for TopK, and the least that is worth a block of its own.
+inline constexpr int kResidentBytes = 80 << 10;
+inline constexpr int kMinResidentBytes = 24 << 10;
+
+// Cycles that the second block on a multiprocessor waits, for each 256 bytes of a row, when more
+// rows will follow. Out of step, one block reads while the other finishes.
+inline constexpr int kStaggerCycles = 20;
 
 // Top-p redraws after which finding its exact cut is the cheaper way.
 inline constexpr int kMaxRedraws = 16;
@@ -36,5 +46,7 @@ inline constexpr int64_t kAmpleScratch = int64_t{256} << 20;
 
 // The edit kernel's bitmaps hold 128 tokens a quad, and so 131,072 a block.
 inline constexpr int kEditQuadsPerThread = 2;
+// It fetches edited logits ahead unless they are so many as to swamp the memory system.
+inline constexpr int kMaxPrefetchedEdits = 2048;
 
 }  // namespace logitd::cuda

@@ -54,7 +54,7 @@ inline constexpr int kListSlack = 8;
 struct Workspace {
   // Each of these lasts for one step only.
   union alignas(16) {
-    uint32_t bins[2][kBins];  // Low and high words.
+    uint32_t bins[2 * kBins];  // Low words, then high words.
     float boosts[kMaxSummaries];
     struct {
       uint64_t amounts[kShortlistCapacity];

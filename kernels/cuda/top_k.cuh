@@ -1,0 +1,93 @@
+// What the two TopK kernels share: a row's parameters and its outputs.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/api/call.h"
+#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/row.cuh"
+#include "kernels/cuda/team.cuh"
+#include "kernels/rules/arrays.h"
+#include "kernels/rules/number.h"
+#include "kernels/rules/parameters.h"
+
+namespace logitd::cuda {
+
+// The index of a row's length, or -1 if the repeats end before that row. Needs the whole block.
+__device__ __forceinline__ int64_t SequenceOf(const LogitdTopKCall& call, int32_t row) {
+  if (call.repeats.data == nullptr) return row;
+  int32_t earlier_rows = 0;
+  for (int64_t base = 0; base < call.sequences; base += kThreads) {
+    const int64_t sequence = base + Thread();
+    const int64_t given = sequence < call.sequences ? rules::At(call.repeats, sequence) : 0;
+    const auto repeats =
+        static_cast<int32_t>(rules::Min(rules::Max<int64_t>(given, 0), call.scores.rows));
+    int32_t total = 0;
+    const int32_t first_row = earlier_rows + BlockPrefixSum(repeats, total);
+    earlier_rows += total;
+    if (row < earlier_rows)
+      return Share(Crew::OfBlock(), row >= first_row && row < first_row + repeats, sequence);
+    __syncthreads();
+  }
+  return -1;
+}
+
+// Scores here are negated for lowest_first.
+template <typename Format>
+class TopKRow {
+ public:
+  __device__ __forceinline__ explicit TopKRow(const LogitdTopKCall& call) : call_(call) {
+    const int64_t sequence = SequenceOf(call, Team::Index());
+    if (sequence < 0) return;
+    const rules::Selection selection = rules::SelectionFor(call, Team::Index(), sequence);
+    if (selection.Fault(call) != nullptr) return;
+    length_ = static_cast<int32_t>(selection.length);
+    k_ = min(static_cast<int32_t>(selection.k), length_);
+    if (selection.has_threshold) {
+      const float threshold = Sign() * selection.threshold;
+      floor_ = threshold < rules::kInfinity ? rules::NextAbove(threshold) : NAN;
+    }
+  }
+
+  __device__ int32_t k() const { return k_; }
+  // The lowest score that may be chosen; NaN if none may.
+  __device__ float floor() const { return floor_; }
+
+  __device__ __forceinline__ Row Open() const {
+    Row row = MakeRow<Format>(RowData<Format>(call_.scores, Team::Index()), max(length_, 0));
+    row.overlay.flip = call_.lowest_first ? Format::kSigns : 0;
+    return row;
+  }
+
+  __device__ __forceinline__ void Emit(int32_t place, int32_t token, float score) const {
+    call_.indices[Start() + place] = token;
+    if (call_.values == nullptr) return;
+    // A rank key has lost the sign of a zero.
+    const auto* stored =
+        static_cast<const typename Format::Element*>(RowData<Format>(call_.scores, Team::Index()));
+    call_.values[Start() + place] = score != 0 ? Sign() * score : Format::Score(stored[token]);
+  }
+
+  // For the leader, after `found` places have been emitted.
+  __device__ __forceinline__ void Finish(int32_t found, bool has_nan) const {
+    ForThreads(static_cast<int32_t>(call_.width) - found, [&](int32_t i) {
+      call_.indices[Start() + found + i] = call_.fill;
+      if (call_.values != nullptr) call_.values[Start() + found + i] = Sign() * -rules::kInfinity;
+    });
+    if (Thread() != 0) return;
+    call_.statuses[Team::Index()] = length_ < 0 ? LOGITD_ROW_INVALID
+                                    : has_nan   ? LOGITD_ROW_NAN
+                                                : LOGITD_ROW_OK;
+  }
+
+ private:
+  __device__ float Sign() const { return call_.lowest_first ? -1.0F : 1.0F; }
+  __device__ int64_t Start() const { return Team::Index() * call_.width; }
+
+  const LogitdTopKCall& call_;
+  int32_t length_ = -1;  // For an invalid row.
+  int32_t k_ = 0;
+  float floor_ = -rules::kInfinity;
+};
+
+}  // namespace logitd::cuda
