@@ -39,7 +39,19 @@ target_link_libraries(logitd_proto PUBLIC gRPC::grpc++)
 add_library(logitd_health_proto STATIC)
 logitd_generate(logitd_health_proto cpp "${GRPC_PROTO_DIR}" grpc/health/v1/health)
 
-logitd_layer(logitd_wire wire decode.cc demand.cc fields.cc tensor.cc)
+logitd_layer(logitd_wire wire decode.cc demand.cc fields.cc inline.cc tensor.cc)
 target_link_libraries(logitd_wire
   PUBLIC logitd_proto absl::status absl::statusor absl::strings absl::str_format
          "$<BUILD_INTERFACE:logitd_call>" "$<BUILD_INTERFACE:logitd_rules>")
+
+# What both ends of a region's connection need. The GPU's driver is loaded only when it is used.
+logitd_layer(logitd_local local host_memory.cc socket.cc)
+target_link_libraries(logitd_local
+  PUBLIC protobuf::libprotobuf absl::status absl::statusor absl::strings absl::time
+  PRIVATE ${CMAKE_DL_LIBS})
+if(LOGITD_HAS_CUDA)
+  target_sources(logitd_local PRIVATE local/gpu.cc)
+  target_include_directories(logitd_local SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+else()
+  target_sources(logitd_local PRIVATE local/no_gpu.cc)
+endif()

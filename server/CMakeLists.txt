@@ -17,17 +17,22 @@ target_link_libraries(logitd_telemetry
   PUBLIC logitd_metrics absl::statusor
   PRIVATE civetweb::civetweb gRPC::gpr protobuf::libprotobuf spdlog::spdlog)
 
-logitd_layer(logitd_engine engine engine.cc)
+logitd_layer(logitd_engine engine engine.cc fusion.cc)
 target_link_libraries(logitd_engine
-  PUBLIC logitd_api absl::strings absl::time Threads::Threads)
+  PUBLIC logitd_api absl::strings absl::time Threads::Threads
+  PRIVATE logitd_rules absl::inlined_vector)
 
-logitd_layer(logitd_rpc rpc dispatch.cc outputs.cc reactors.cc reply.cc service.cc strict.cc)
+logitd_layer(logitd_rpc rpc
+  dispatch.cc incoming.cc outputs.cc reactors.cc reply.cc service.cc strict.cc)
 target_link_libraries(logitd_rpc PUBLIC logitd_engine logitd_wire)
+
+logitd_layer(logitd_regions regions listener.cc session.cc)
+target_link_libraries(logitd_regions PUBLIC logitd_local logitd_rpc)
 
 logitd_layer(logitd_app app address.cc credentials.cc devices.cc options.cc server.cc warm_up.cc)
 target_compile_definitions(logitd_app PRIVATE LOGITD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(logitd_app
-  PUBLIC logitd_admission logitd_rpc logitd_telemetry
+  PUBLIC logitd_admission logitd_regions logitd_rpc logitd_telemetry
   PRIVATE logitd_cpu logitd_cuda logitd_health_proto gRPC::grpc++_reflection spdlog::spdlog)
 
 add_executable(logitd main.cc)

@@ -20,6 +20,11 @@ ABSL_FLAG(std::string, listen, ServerOptions().listen,
           "HOST:PORT or unix:PATH. Port 0 picks a free one, which is logged.");
 ABSL_FLAG(std::string, admin_listen, ServerOptions().admin_listen,
           "HOST:PORT for /metrics, /livez and /readyz, over plain HTTP. Empty turns it off.");
+ABSL_FLAG(std::string, region_socket, ServerOptions().region_socket,
+          "The Unix socket for shared memory: a path, which this user and its group may use; auto, "
+          "a new one in $TMPDIR for this user alone; or empty for none.");
+ABSL_FLAG(uint64_t, max_region_bytes, ServerOptions().max_region_bytes,
+          "Shared host and GPU memory for all callers together.");
 ABSL_FLAG(std::string, tls_cert, "", "PEM file of the server's certificate chain. Turns TLS on.");
 ABSL_FLAG(std::string, tls_key, "", "PEM file of its private key.");
 ABSL_FLAG(std::string, tls_client_ca, "",
@@ -51,6 +56,7 @@ ABSL_FLAG(absl::Duration, drain_timeout, ServerOptions().drain_timeout,
 
 int main(int argc, char** argv) {
   logitd::app::BlockStopSignals();
+  logitd::rpc::KeepFreedMemory();
   absl::SetProgramUsageMessage("samples tokens from logits, over gRPC.");
   absl::FlagsUsageConfig usage;
   usage.contains_help_flags = [](absl::string_view file) { return file == "logitd"; };
@@ -75,6 +81,8 @@ int main(int argc, char** argv) {
   ServerOptions options;
   options.listen = absl::GetFlag(FLAGS_listen);
   options.admin_listen = absl::GetFlag(FLAGS_admin_listen);
+  options.region_socket = absl::GetFlag(FLAGS_region_socket);
+  options.max_region_bytes = absl::GetFlag(FLAGS_max_region_bytes);
   options.security = {.tls_cert = absl::GetFlag(FLAGS_tls_cert),
                       .tls_key = absl::GetFlag(FLAGS_tls_key),
                       .tls_client_ca = absl::GetFlag(FLAGS_tls_client_ca),

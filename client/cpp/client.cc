@@ -1,12 +1,7 @@
 #include "logitd/client.h"
 
-#include <grpcpp/client_context.h>
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
-#include <grpcpp/support/channel_arguments.h>
-
 #include <algorithm>
-#include <limits>
+#include <map>
 #include <mutex>
 #include <type_traits>
 #include <utility>
@@ -14,40 +9,38 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "client/cpp/inline_path.h"
 #include "client/cpp/merge.h"
+#include "client/cpp/region.h"
 #include "client/cpp/split.h"
-#include "logitd/v1/sampler.grpc.pb.h"
 #include "proto/wire/decode.h"
 #include "proto/wire/demand.h"
 
 namespace logitd {
 namespace {
 
-using Stub = v1::SamplerService::Stub;
-
-template <typename Request, typename Reply>
-using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Reply*);
-
 // More than the fields around a tensor's data take.
-constexpr int64_t kTensorFraming = 64;
+constexpr int64_t kTensorFraming = 96;
 
-// The service holds no state and the seed is fixed beforehand, so a retry gives the same reply.
-constexpr const char* kServiceConfig = R"({
-  "methodConfig": [{
-    "name": [{"service": "logitd.v1.SamplerService"}],
-    "retryPolicy": {"maxAttempts": 3, "initialBackoff": "0.05s", "maxBackoff": "1s",
-                    "backoffMultiplier": 4, "retryableStatusCodes": ["UNAVAILABLE"]}
-  }]
-})";
+// A batch is cut so that each connection has one piece in transfer while the server samples
+// another. Smaller pieces would cost more than they overlap, and larger ones leave the caches.
+constexpr int64_t kLeastPieceBytes = int64_t{512} << 10;
+constexpr int64_t kMostPieceBytes = int64_t{2} << 20;
 
-std::shared_ptr<grpc::Channel> NewChannel(const std::string& target) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);  // The server bounds its replies.
-  arguments.SetServiceConfigJSON(kServiceConfig);
-  // By default gRPC retries no request over 256 KiB, which is less than one row.
-  arguments.SetInt(GRPC_ARG_PER_RPC_RETRY_BUFFER_SIZE, std::numeric_limits<int>::max());
-  return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
-}
+// Where an operation lies in the stream's messages.
+template <typename Request, typename Reply>
+struct Operation {
+  int number;
+  Request* (v1::StreamRequest::*request)();
+  Reply* (v1::StreamResponse::*reply)();
+};
+
+using In = v1::StreamRequest;
+using Out = v1::StreamResponse;
+constexpr Operation kSample{In::kSampleFieldNumber, &In::mutable_sample, &Out::mutable_sample};
+constexpr Operation kFilter{In::kFilterFieldNumber, &In::mutable_filter, &Out::mutable_filter};
+constexpr Operation kTopK{In::kTopKFieldNumber, &In::mutable_top_k, &Out::mutable_top_k};
+constexpr Operation kVerify{In::kVerifyFieldNumber, &In::mutable_verify, &Out::mutable_verify};
 
 bool Covers(const v1::CounterParameter& parameter, int row) {
   return parameter.has_value() || (row < parameter.rows_size() &&
@@ -83,7 +76,8 @@ absl::StatusOr<wire::TensorView> ViewOf(const Logits& logits) {
 
 // OUT_OF_RANGE if the piece is too large for one message.
 template <typename Request>
-absl::Status CheckFits(const client::Piece<Request>& piece, const v1::Limits& limits) {
+absl::Status CheckFits(const client::Piece<Request>& piece, const v1::Limits& limits,
+                       bool in_region) {
   if (piece.logits.columns > limits.max_columns()) {
     return absl::InvalidArgumentError(absl::StrCat(wire::kLogitsField<Request>, " has ",
                                                    piece.logits.columns, " columns; the limit is ",
@@ -91,8 +85,10 @@ absl::Status CheckFits(const client::Piece<Request>& piece, const v1::Limits& li
   }
   const auto decoded = wire::Decode(piece.request, piece.logits);
   if (!decoded.ok()) return decoded.status();
-  const int64_t bytes = static_cast<int64_t>(piece.request.ByteSizeLong()) +
-                        piece.logits.PackedBytes() + kTensorFraming;
+  const wire::TensorView& logits = piece.logits;
+  const int64_t bytes =
+      static_cast<int64_t>(piece.request.ByteSizeLong()) + kTensorFraming +
+      (in_region ? logits.Extent() * wire::ElementBytes(logits.dtype) : logits.PackedBytes());
   if (bytes > limits.max_message_bytes()) {
     return absl::OutOfRangeError(absl::StrCat("the request's size is ", bytes,
                                               ", but max_message_bytes is ",
@@ -101,36 +97,67 @@ absl::Status CheckFits(const client::Piece<Request>& piece, const v1::Limits& li
   return wire::CheckDemand(wire::DemandOf(*decoded, wire::Form::kRaw), limits);
 }
 
+// Halves the piece until its parts fit the limits and, where they can, have `wanted_bytes` at most.
+template <typename Request>
+absl::Status Cut(client::Piece<Request> piece, const v1::Limits& limits, bool in_region,
+                 int64_t wanted_bytes, std::vector<client::Piece<Request>>& pieces) {
+  absl::Status fits = CheckFits(piece, limits, in_region);
+  if (!fits.ok() && !absl::IsOutOfRange(fits)) return fits;
+  // Each piece repeats what its rows share, so halving pays only while logits are most of it.
+  const int64_t bytes = piece.logits.PackedBytes();
+  const bool is_bulky = bytes > wanted_bytes && client::CanHalve(piece) &&
+                        bytes > static_cast<int64_t>(piece.request.ByteSizeLong());
+  if (fits.ok() && !is_bulky) {
+    pieces.push_back(std::move(piece));
+    return fits;
+  }
+  auto halves = client::Halve(std::move(piece));
+  if (absl::IsOutOfRange(halves.status())) {
+    return absl::OutOfRangeError(
+        absl::StrCat("even one row or chain is too large: ", fits.message()));
+  }
+  if (!halves.ok()) return halves.status();
+  for (auto& half : *halves) {
+    absl::Status status = Cut(std::move(half), limits, in_region, wanted_bytes, pieces);
+    if (!status.ok()) return status;
+  }
+  return absl::OkStatus();
+}
+
+template <typename Reply, typename Request>
+auto MergerFor(const Request& request) {
+  if constexpr (std::is_same_v<Request, v1::TopKRequest>) {
+    return [fill = request.has_fill() ? request.fill() : -1, lowest = request.lowest_first()](
+               const std::vector<Reply>& parts) { return client::Merge(parts, fill, lowest); };
+  } else {
+    return [](const std::vector<Reply>& parts) { return client::Merge(parts); };
+  }
+}
+
+absl::Status CheckFitsBuffer(size_t bytes, size_t size) {
+  if (bytes <= size) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(bytes, " bytes pass the buffer's ", size));
+}
+
 }  // namespace
 
 class Client::Connection {
  public:
-  explicit Connection(const std::string& target) : channel_(NewChannel(target)), stub_(channel_) {}
+  Connection(const std::string& target, const ClientOptions& options) : path_(target, options) {}
 
-  [[nodiscard]] const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
-
-  template <typename Request, typename Reply>
-  absl::StatusOr<Reply> Invoke(Method<Request, Reply> method, const Request& request,
-                               absl::Time deadline) {
-    grpc::ClientContext context;
-    context.set_deadline(absl::ToChronoTime(deadline));
-    Reply reply;
-    const grpc::Status status = (stub_.*method)(&context, request, &reply);
-    if (status.ok()) return reply;
-    return absl::Status(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
-  }
+  [[nodiscard]] const client::InlinePath& path() const { return path_; }
 
   template <typename Request, typename Reply>
-  absl::StatusOr<Reply> Run(Method<Request, Reply> method, Request request,
+  absl::StatusOr<Reply> Run(Operation<Request, Reply> operation, Request request,
                             const CallOptions& options) {
     v1::Tensor logits;
     logits.Swap(&wire::LogitsOf(request));
-    return Run(method, wire::View(logits, wire::kLogitsField<Request>), std::move(request),
+    return Run(operation, wire::View(logits, wire::kLogitsField<Request>), std::move(request),
                options);
   }
 
   template <typename Request, typename Reply>
-  absl::StatusOr<Reply> Run(Method<Request, Reply> method,
+  absl::StatusOr<Reply> Run(Operation<Request, Reply> operation,
                             const absl::StatusOr<wire::TensorView>& logits, Request request,
                             const CallOptions& options) {
     const absl::Time deadline = absl::Now() + options.timeout;
@@ -144,10 +171,26 @@ class Client::Connection {
     const absl::StatusOr<v1::Limits> limits = Limits(deadline);
     if (!limits.ok()) return limits.status();
 
+    const std::shared_ptr<client::Region> region = RegionAt(logits->data);
+    const int64_t bytes = logits->PackedBytes();
+    const int64_t wanted_bytes = region != nullptr ? bytes
+                                                   : std::clamp(bytes / (2 * path_.connections()),
+                                                                kLeastPieceBytes, kMostPieceBytes);
     const auto merge = MergerFor<Reply>(request);
+    std::vector<client::Piece<Request>> pieces;
+    absl::Status status = Cut<Request>({std::move(request), *logits}, *limits, region != nullptr,
+                                       wanted_bytes, pieces);
+    if (status.ok() && region != nullptr) status = region->AwaitWrites(options.cuda_stream);
+    if (!status.ok()) return status;
+
     std::vector<Reply> parts;
-    absl::Status status =
-        SendPieces(method, {std::move(request), *logits}, *limits, deadline, parts);
+    status = region != nullptr ? SendShared(operation, pieces, *region, deadline, parts)
+                               : SendInline(operation, pieces, deadline, parts);
+    // The server may have been replaced by one with lower limits.
+    if (absl::IsOutOfRange(status) || absl::IsResourceExhausted(status)) {
+      const std::lock_guard lock(mutex_);
+      limits_.reset();
+    }
     if (!status.ok()) return status;
     Reply reply = parts.size() == 1 ? std::move(parts.front()) : merge(parts);
     if (!options.allow_failed_rows) status = CheckRows(reply);
@@ -155,113 +198,154 @@ class Client::Connection {
     return reply;
   }
 
- private:
-  template <typename Reply, typename Request>
-  static auto MergerFor(const Request& request) {
-    if constexpr (std::is_same_v<Request, v1::TopKRequest>) {
-      return [fill = request.has_fill() ? request.fill() : -1, lowest = request.lowest_first()](
-                 const std::vector<Reply>& parts) { return client::Merge(parts, fill, lowest); };
-    } else {
-      return [](const std::vector<Reply>& parts) { return client::Merge(parts); };
-    }
+  absl::StatusOr<std::shared_ptr<client::Region>> NewRegion(size_t bytes, BufferKind kind,
+                                                            absl::Time deadline) {
+    const absl::StatusOr<v1::GetInfoResponse> info = path_.GetInfo(deadline);
+    if (!info.ok()) return info.status();
+    auto region = client::Region::Open(info->region_socket(), bytes, kind, deadline);
+    if (!region.ok()) return region;
+    const std::lock_guard lock(mutex_);
+    limits_ = info->limits();
+    std::erase_if(regions_, [](const auto& entry) { return entry.second.expired(); });
+    regions_[(*region)->data()] = *region;
+    return region;
   }
 
+ private:
   template <typename Request, typename Reply>
-  absl::Status SendPieces(Method<Request, Reply> method, client::Piece<Request> piece,
-                          const v1::Limits& limits, absl::Time deadline,
+  absl::Status SendInline(Operation<Request, Reply> operation,
+                          std::vector<client::Piece<Request>>& pieces, absl::Time deadline,
                           std::vector<Reply>& parts) {
-    absl::Status fits = CheckFits(piece, limits);
-    if (fits.ok()) {
-      wire::LogitsOf(piece.request) = wire::Pack(piece.logits);
-      absl::StatusOr<Reply> reply = Invoke(method, piece.request, deadline);
-      if (reply.ok()) {
-        parts.push_back(*std::move(reply));
-        return absl::OkStatus();
-      }
-      // The server may have been replaced by one with lower limits.
-      if (absl::IsOutOfRange(reply.status()) || absl::IsResourceExhausted(reply.status())) {
-        const std::lock_guard lock(mutex_);
-        limits_.reset();
-      }
-      return reply.status();
+    std::vector<client::Parcel> parcels;
+    parcels.reserve(pieces.size());
+    for (auto& [request, logits] : pieces) {
+      wire::ClearLogits(request);
+      parcels.push_back({operation.number, request.SerializeAsString(), logits});
     }
-    if (!absl::IsOutOfRange(fits)) return fits;
-    auto halves = client::Halve(std::move(piece));
-    if (absl::IsOutOfRange(halves.status())) {
-      return absl::OutOfRangeError(
-          absl::StrCat("even one row or chain is too large: ", fits.message()));
-    }
-    if (!halves.ok()) return halves.status();
-    for (auto& half : *halves) {
-      absl::Status status = SendPieces(method, std::move(half), limits, deadline, parts);
-      if (!status.ok()) return status;
+    path_.Send(parcels, deadline);
+    for (client::Parcel& parcel : parcels) {
+      if (!parcel.reply.ok()) return parcel.reply.status();
+      parts.push_back(std::move(*(*parcel.reply.*operation.reply)()));
     }
     return absl::OkStatus();
   }
 
+  template <typename Request, typename Reply>
+  static absl::Status SendShared(Operation<Request, Reply> operation,
+                                 std::vector<client::Piece<Request>>& pieces,
+                                 client::Region& region, absl::Time deadline,
+                                 std::vector<Reply>& parts) {
+    for (auto& [request, logits] : pieces) {
+      wire::LogitsOf(request) = region.Describe(logits);
+      v1::StreamRequest envelope;
+      *(envelope.*operation.request)() = std::move(request);
+      absl::StatusOr<v1::StreamResponse> reply = region.Exchange(envelope, deadline);
+      if (!reply.ok()) return reply.status();
+      parts.push_back(std::move(*(*reply.*operation.reply)()));
+    }
+    return absl::OkStatus();
+  }
+
+  std::shared_ptr<client::Region> RegionAt(const char* address) {
+    std::unique_lock lock(mutex_);
+    const auto found = regions_.lower_bound(address);
+    std::shared_ptr<client::Region> region =
+        found == regions_.end() ? nullptr : found->second.lock();
+    lock.unlock();
+    if (region == nullptr || std::greater_equal()(address, region->data() + region->size())) {
+      return nullptr;
+    }
+    return region;
+  }
+
   absl::StatusOr<v1::Limits> Limits(absl::Time deadline) {
     if (const std::lock_guard lock(mutex_); limits_) return *limits_;
-    const auto info = Invoke(&Stub::GetInfo, {}, deadline);
+    const auto info = path_.GetInfo(deadline);
     if (!info.ok()) return info.status();
     const std::lock_guard lock(mutex_);
     return limits_.emplace(info->limits());
   }
 
-  const std::shared_ptr<grpc::Channel> channel_;
-  Stub stub_;
+  client::InlinePath path_;
   std::mutex mutex_;
   std::optional<v1::Limits> limits_;
+  // By where they start, the highest first.
+  std::map<const char*, std::weak_ptr<client::Region>, std::greater<>> regions_;
 };
 
-Client::Client(const std::string& target) : connection_(std::make_unique<Connection>(target)) {}
+void* Buffer::data() const { return region_->data(); }
+
+size_t Buffer::size() const { return region_->size(); }
+
+absl::Status Buffer::Write(const void* from, size_t bytes) const {
+  const absl::Status fits = CheckFitsBuffer(bytes, size());
+  return fits.ok() ? region_->Copy(data(), from, bytes) : fits;
+}
+
+absl::Status Buffer::Read(void* to, size_t bytes) const {
+  const absl::Status fits = CheckFitsBuffer(bytes, size());
+  return fits.ok() ? region_->Copy(to, data(), bytes) : fits;
+}
+
+Client::Client(const std::string& target, const ClientOptions& options)
+    : connection_(std::make_unique<Connection>(target, options)) {}
 Client::~Client() = default;
 Client::Client(Client&&) noexcept = default;
 Client& Client::operator=(Client&&) noexcept = default;
 
 absl::StatusOr<v1::SampleResponse> Client::Sample(const Logits& logits, v1::SampleRequest request,
                                                   const CallOptions& options) const {
-  return connection_->Run(&Stub::Sample, ViewOf(logits), std::move(request), options);
+  return connection_->Run(kSample, ViewOf(logits), std::move(request), options);
 }
 
 absl::StatusOr<v1::FilterResponse> Client::Filter(const Logits& logits, v1::FilterRequest request,
                                                   const CallOptions& options) const {
-  return connection_->Run(&Stub::Filter, ViewOf(logits), std::move(request), options);
+  return connection_->Run(kFilter, ViewOf(logits), std::move(request), options);
 }
 
 absl::StatusOr<v1::TopKResponse> Client::TopK(const Logits& scores, v1::TopKRequest request,
                                               const CallOptions& options) const {
-  return connection_->Run(&Stub::TopK, ViewOf(scores), std::move(request), options);
+  return connection_->Run(kTopK, ViewOf(scores), std::move(request), options);
 }
 
 absl::StatusOr<v1::VerifyResponse> Client::Verify(const Logits& logits, v1::VerifyRequest request,
                                                   const CallOptions& options) const {
-  return connection_->Run(&Stub::Verify, ViewOf(logits), std::move(request), options);
+  return connection_->Run(kVerify, ViewOf(logits), std::move(request), options);
 }
 
 absl::StatusOr<v1::SampleResponse> Client::Send(v1::SampleRequest request,
                                                 const CallOptions& options) const {
-  return connection_->Run(&Stub::Sample, std::move(request), options);
+  return connection_->Run(kSample, std::move(request), options);
 }
 
 absl::StatusOr<v1::FilterResponse> Client::Send(v1::FilterRequest request,
                                                 const CallOptions& options) const {
-  return connection_->Run(&Stub::Filter, std::move(request), options);
+  return connection_->Run(kFilter, std::move(request), options);
 }
 
 absl::StatusOr<v1::TopKResponse> Client::Send(v1::TopKRequest request,
                                               const CallOptions& options) const {
-  return connection_->Run(&Stub::TopK, std::move(request), options);
+  return connection_->Run(kTopK, std::move(request), options);
 }
 
 absl::StatusOr<v1::VerifyResponse> Client::Send(v1::VerifyRequest request,
                                                 const CallOptions& options) const {
-  return connection_->Run(&Stub::Verify, std::move(request), options);
+  return connection_->Run(kVerify, std::move(request), options);
+}
+
+absl::StatusOr<Buffer> Client::NewBuffer(size_t bytes, BufferKind kind,
+                                         const CallOptions& options) const {
+  auto region = connection_->NewRegion(bytes, kind, absl::Now() + options.timeout);
+  if (!region.ok()) return region.status();
+  return Buffer(std::move(*region));
 }
 
 absl::StatusOr<v1::GetInfoResponse> Client::GetInfo(const CallOptions& options) const {
-  return connection_->Invoke(&Stub::GetInfo, {}, absl::Now() + options.timeout);
+  return connection_->path().GetInfo(absl::Now() + options.timeout);
 }
 
-const std::shared_ptr<grpc::Channel>& Client::channel() const { return connection_->channel(); }
+const std::shared_ptr<grpc::Channel>& Client::channel() const {
+  return connection_->path().channel();
+}
 
 }  // namespace logitd

@@ -129,6 +129,7 @@ v1::SampleResponse Merge(const std::vector<v1::SampleResponse>& parts) {
 
 v1::FilterResponse Merge(const std::vector<v1::FilterResponse>& parts) {
   v1::FilterResponse merged = JoinStatuses(parts);
+  if (!parts.front().has_logits()) return merged;  // They were written in place.
   const v1::Tensor& first = parts.front().logits();
   v1::Tensor& logits = *merged.mutable_logits();
   logits.set_dtype(first.dtype());

@@ -172,6 +172,10 @@ absl::Status ExpandRepeats(v1::TopKRequest& request, int64_t rows) {
 
 }  // namespace
 
+bool CanHalve(const Piece<v1::VerifyRequest>& piece) {
+  return wire::Decode(piece.request, piece.logits)->call.chains > 1;
+}
+
 Halves<v1::SampleRequest> Halve(Piece<v1::SampleRequest> whole) {
   const int64_t total = whole.logits.rows;
   return Cut(std::move(whole), total, total / 2, [](auto& request, Range rows, Range positions) {

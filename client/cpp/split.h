@@ -19,6 +19,13 @@ struct Piece {
 template <typename Request>
 using Halves = absl::StatusOr<std::array<Piece<Request>, 2>>;
 
+// Whether it has several rows or chains. The piece must have passed wire::Decode.
+template <typename Request>
+bool CanHalve(const Piece<Request>& piece) {
+  return piece.logits.rows > 1;
+}
+bool CanHalve(const Piece<v1::VerifyRequest>& piece);
+
 // The piece must have passed wire::Decode. OUT_OF_RANGE if it is a single row or chain.
 Halves<v1::SampleRequest> Halve(Piece<v1::SampleRequest> whole);
 Halves<v1::FilterRequest> Halve(Piece<v1::FilterRequest> whole);

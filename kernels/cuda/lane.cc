@@ -1,7 +1,12 @@
 #include "kernels/cuda/lane.h"
 
 #include <algorithm>
+#include <array>
+#include <chrono>
 #include <cstddef>
+#include <cstring>
+#include <span>
+#include <utility>
 #include <variant>
 
 #include "absl/strings/str_cat.h"
@@ -18,6 +23,15 @@ namespace {
 constexpr size_t kPieceBytes = size_t{1} << 20;
 // Kernels write this much straight to pinned memory in less time than a transfer takes to start.
 constexpr size_t kDirectOutputBytes = size_t{16} << 10;
+
+// Pageable logits pass through this many pieces of pinned memory, which so stay in the CPU's cache.
+constexpr size_t kRingPieces = 4;
+// Pinned logits are transferred in steps, between which other lanes get their turn.
+constexpr size_t kTransferBytes = size_t{8} << 20;
+// From this size on, the two events that time the kernel cost nothing that counts.
+constexpr size_t kTimedBytes = size_t{1} << 20;
+
+using Clock = std::chrono::steady_clock;
 
 // Memory that only grows. It must be idle when it does, and loses its contents.
 class Buffer {
@@ -57,17 +71,36 @@ class Buffer {
 
 class CudaLane final : public Lane {
  public:
-  CudaLane(int device, cudaStream_t stream) : device_(device), stream_(stream) {}
+  explicit CudaLane(int device) : device_(device) {}
   CudaLane(const CudaLane&) = delete;
   CudaLane& operator=(const CudaLane&) = delete;
 
   ~CudaLane() override {
     cudaSetDevice(device_);
-    cudaStreamDestroy(stream_);
+    for (cudaEvent_t event : events_) {
+      if (event != nullptr) cudaEventDestroy(event);
+    }
+    if (stream_ != nullptr) cudaStreamDestroy(stream_);
   }
 
+  cudaError_t Open() {
+    LOGITD_RETURN_IF_FAILED(cudaSetDevice(device_));
+    for (size_t i = 0; i < events_.size(); ++i) {
+      LOGITD_RETURN_IF_FAILED(cudaEventCreateWithFlags(
+          &events_[i], i < kRingPieces ? cudaEventDisableTiming : cudaEventDefault));
+    }
+    return cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking);
+  }
+
+  [[nodiscard]] int gpu() const override { return device_; }
+
   absl::Status Run(const Call& call) override {
-    const cudaError_t error = Execute(call);
+    StageTimes ignored;
+    return RunFrom(call, {}, ignored);
+  }
+
+  absl::Status RunFrom(Call call, std::span<const Chunk> logits, StageTimes& times) override {
+    const cudaError_t error = Execute(call, logits, times);
     if (error == cudaSuccess) return absl::OkStatus();
     // The next call reuses the buffers, so whatever was queued must end first. Only a context
     // that is lost fails here too.
@@ -76,32 +109,99 @@ class CudaLane final : public Lane {
   }
 
  private:
-  cudaError_t Execute(const Call& call) {
+  cudaError_t Execute(Call& call, std::span<const Chunk> logits, StageTimes& times) {
+    const Clock::time_point start = Clock::now();
+    // Staging passes over null arrays, and so leaves these two to us.
+    const bool is_resident = logits.size() == 1 && logits[0].place == Place::kDevice;
+    auto* filter = std::get_if<LogitdFilterCall>(&call);
+    const bool in_place = is_resident && filter != nullptr && filter->output == logits[0].data;
+    if (!logits.empty()) LogitsOf(call).data = nullptr;
+    if (in_place) filter->output = nullptr;
+
     staging_.Plan(call);
     const size_t inputs = staging_.input_bytes();
     const size_t outputs = staging_.output_bytes();
+    const size_t logit_bytes = TotalBytes(logits);
     if (outputs == 0) return cudaSuccess;  // No rows.
     LOGITD_RETURN_IF_FAILED(cudaSetDevice(device_));
     LOGITD_RETURN_IF_FAILED(pinned_.Reserve(inputs + outputs));
-    LOGITD_RETURN_IF_FAILED(arrays_.Reserve(inputs + outputs));
+    LOGITD_RETURN_IF_FAILED(arrays_.Reserve(inputs + outputs + (is_resident ? 0 : logit_bytes)));
 
     // Under unified addressing, which every supported GPU has, a pinned address works on both
     // sides. TopK is left out because it may read its outputs back.
     const bool direct =
         outputs <= kDirectOutputBytes && !std::holds_alternative<LogitdTopKCall>(call);
-    const Call staged =
-        Staging::Redirect(call, arrays_.data(), (direct ? pinned_ : arrays_).data() + inputs);
+    call = Staging::Redirect(call, arrays_.data(), (direct ? pinned_ : arrays_).data() + inputs);
+    std::byte* gathered = arrays_.data() + inputs + outputs;
+    if (!logits.empty()) LogitsOf(call).data = is_resident ? logits[0].data : gathered;
+    if (in_place) std::get<LogitdFilterCall>(call).output = const_cast<void*>(logits[0].data);
     LOGITD_RETURN_IF_FAILED(scratch_.Reserve(
-        std::visit([](const auto& operation) { return ScratchBytes(operation); }, staged)));
+        std::visit([](const auto& operation) { return ScratchBytes(operation); }, call)));
 
+    if (!is_resident) LOGITD_RETURN_IF_FAILED(Gather(logits, gathered));
     LOGITD_RETURN_IF_FAILED(Upload());
+    const Clock::time_point uploaded = Clock::now();
+    // With nothing to transfer, the wait is the kernel's time.
+    const bool is_timed =
+        inputs + (direct ? 0 : outputs) + (is_resident ? 0 : logit_bytes) >= kTimedBytes;
+    cudaEvent_t launched = events_[kRingPieces];
+    cudaEvent_t ended = events_[kRingPieces + 1];
+    if (is_timed) LOGITD_RETURN_IF_FAILED(cudaEventRecord(launched, stream_));
     LOGITD_RETURN_IF_FAILED(std::visit(
         [this](const auto& operation) { return Launch(operation, scratch_.data(), stream_); },
-        staged));
-    if (!direct) return Download();
-    LOGITD_RETURN_IF_FAILED(cudaStreamSynchronize(stream_));
-    staging_.Unpack(pinned_.data() + inputs, 0, outputs);
+        call));
+    if (is_timed) LOGITD_RETURN_IF_FAILED(cudaEventRecord(ended, stream_));
+    if (direct) {
+      LOGITD_RETURN_IF_FAILED(cudaStreamSynchronize(stream_));
+      staging_.Unpack(pinned_.data() + inputs, 0, outputs);
+    } else {
+      LOGITD_RETURN_IF_FAILED(Download());
+    }
+
+    const Clock::time_point end = Clock::now();
+    times.kernel = end - uploaded;
+    if (float milliseconds = 0; is_timed) {
+      LOGITD_RETURN_IF_FAILED(cudaEventElapsedTime(&milliseconds, launched, ended));
+      times.kernel = std::chrono::nanoseconds(static_cast<int64_t>(milliseconds * 1e6));
+    }
+    times.copy = std::max<std::chrono::nanoseconds>(end - start - times.kernel, {});
     return cudaSuccess;
+  }
+
+  // Queues the transfers that put the chunks end to end at `to`.
+  cudaError_t Gather(std::span<const Chunk> chunks, std::byte* to) {
+    size_t pieces = 0;  // Of the ring, sent so far.
+    size_t filled = 0;  // Of the next.
+    const auto piece = [&] { return ring_.data() + pieces % kRingPieces * kPieceBytes; };
+    const auto send = [&](bool more_follow) {
+      if (filled == 0) return cudaSuccess;
+      LOGITD_RETURN_IF_FAILED(
+          cudaMemcpyAsync(to, piece(), filled, cudaMemcpyHostToDevice, stream_));
+      to += std::exchange(filled, 0);
+      return more_follow ? cudaEventRecord(events_[pieces++ % kRingPieces], stream_) : cudaSuccess;
+    };
+    for (const Chunk& chunk : chunks) {
+      const auto* from = static_cast<const std::byte*>(chunk.data);
+      for (size_t left = chunk.bytes, size = 0; left > 0; left -= size, from += size) {
+        if (chunk.place != Place::kPageable) {
+          LOGITD_RETURN_IF_FAILED(send(true));
+          size = std::min(left, kTransferBytes);
+          LOGITD_RETURN_IF_FAILED(cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, stream_));
+          to += size;
+          continue;
+        }
+        if (filled == kPieceBytes) LOGITD_RETURN_IF_FAILED(send(true));
+        if (filled == 0) {
+          LOGITD_RETURN_IF_FAILED(pieces < kRingPieces
+                                      ? ring_.Reserve(kRingPieces * kPieceBytes)
+                                      : cudaEventSynchronize(events_[pieces % kRingPieces]));
+        }
+        size = std::min(left, kPieceBytes - filled);
+        std::memcpy(piece() + filled, from, size);
+        filled += size;
+      }
+    }
+    return send(false);
   }
 
   cudaError_t Upload() {
@@ -132,8 +232,11 @@ class CudaLane final : public Lane {
   }
 
   int device_;
-  cudaStream_t stream_;
+  cudaStream_t stream_ = nullptr;
+  // When each piece of the ring is free again; then the kernel's start and end.
+  std::array<cudaEvent_t, kRingPieces + 2> events_ = {};
   Staging staging_;
+  Buffer ring_{cudaMallocHost, cudaFreeHost};
   Buffer pinned_{cudaMallocHost, cudaFreeHost};
   Buffer arrays_{cudaMalloc, cudaFree};
   Buffer scratch_{cudaMalloc, cudaFree};
@@ -151,11 +254,9 @@ absl::Status ToStatus(cudaError_t error, bool is_lost) {
 }
 
 absl::StatusOr<std::unique_ptr<Lane>> NewLane(int device) {
-  cudaStream_t stream = nullptr;
-  cudaError_t error = cudaSetDevice(device);
-  if (error == cudaSuccess) error = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
-  if (error != cudaSuccess) return ToStatus(error);
-  return std::make_unique<CudaLane>(device, stream);
+  auto lane = std::make_unique<CudaLane>(device);
+  if (const cudaError_t error = lane->Open(); error != cudaSuccess) return ToStatus(error);
+  return lane;
 }
 
 }  // namespace logitd::cuda

@@ -140,7 +140,8 @@ absl::StatusOr<Decoded<LogitdFilterCall>> Decode(const v1::FilterRequest& reques
   call.logits = reader.Matrix(logits, "logits");
   call.shaping = ReadShaping(request.shaping(), call.logits, logits.rows, reader);
   call.values = request.values();
-  call.output_stride = logits.columns;
+  call.output_stride = request.in_place() ? logits.row_stride : logits.columns;
+  decoded.wanted.in_place = request.in_place();
   return Conclude(decoded, reader);
 }
 

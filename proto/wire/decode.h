@@ -20,7 +20,8 @@ struct Wanted {
   bool logprobs = false;
   bool entropy = false;
   bool kept = false;
-  bool values = false;  // Of TopK.
+  bool values = false;    // Of TopK.
+  bool in_place = false;  // Of Filter.
 };
 
 template <typename Call>
@@ -46,6 +47,12 @@ v1::Tensor& LogitsOf(Request& request) {
   return *request.mutable_logits();
 }
 inline v1::Tensor& LogitsOf(v1::TopKRequest& request) { return *request.mutable_scores(); }
+
+template <typename Request>
+void ClearLogits(Request& request) {
+  request.clear_logits();
+}
+inline void ClearLogits(v1::TopKRequest& request) { request.clear_scores(); }
 
 template <typename Request>
 inline constexpr const char* kLogitsField = "logits";

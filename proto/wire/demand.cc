@@ -57,7 +57,8 @@ Demand DemandOf(const Decoded<LogitdFilterCall>& decoded, Form /*form*/) {
   const double element_bytes = decoded.call.values == LOGITD_VALUES_PROCESSED
                                    ? kFloatBytes
                                    : rules::ElementBytes(logits.dtype);
-  return ForSlots(logits.rows, decoded.longest_list, logits.rows, logits.columns * element_bytes);
+  return ForSlots(logits.rows, decoded.longest_list, logits.rows,
+                  decoded.wanted.in_place ? 0 : logits.columns * element_bytes);
 }
 
 Demand DemandOf(const Decoded<LogitdTopKCall>& decoded, Form form) {

@@ -16,16 +16,8 @@ constexpr int64_t kMaxSize = std::numeric_limits<int32_t>::max();
 // Stands in for the data of an empty tensor, because the kernels read null as "absent".
 constexpr int64_t kNothing = 0;
 
-v1::Tensor Shaped(const TensorView& view, v1::DataType dtype) {
-  v1::Tensor tensor;
-  tensor.set_dtype(dtype);
-  if (view.is_matrix) tensor.add_shape(view.rows);
-  tensor.add_shape(view.columns);
-  return tensor;
-}
-
 // A vector of all the tensor's data.
-absl::StatusOr<TensorView> Elements(const v1::Tensor& tensor) {
+absl::StatusOr<TensorView> Elements(const v1::Tensor& tensor, std::optional<Elsewhere> elsewhere) {
   const auto vector = [&](const void* data, int64_t size,
                           v1::DataType dtype) -> absl::StatusOr<TensorView> {
     if (tensor.dtype() != dtype && tensor.dtype() != v1::DATA_TYPE_UNSPECIFIED) {
@@ -46,21 +38,25 @@ absl::StatusOr<TensorView> Elements(const v1::Tensor& tensor) {
     const auto& values = tensor.ints().values();
     return vector(values.data(), values.size(), v1::DATA_TYPE_I32);
   }
-  if (tensor.data_case() != v1::Tensor::kRaw) {
+  if (tensor.has_region() && !elsewhere) {
+    return absl::InvalidArgumentError("only logits can lie in a region");
+  }
+  if (tensor.data_case() == v1::Tensor::DATA_NOT_SET) {
     return absl::InvalidArgumentError("data is missing: give raw, floats or ints");
   }
   const int width = ElementBytes(tensor.dtype());
   if (width == 0) return absl::InvalidArgumentError("raw data needs a dtype");
-  const auto bytes = static_cast<int64_t>(tensor.raw().size());
+  const auto [data, size] = elsewhere.value_or(Elsewhere{tensor.raw().data(), tensor.raw().size()});
+  const auto bytes = static_cast<int64_t>(size);
   if (bytes % width != 0) {
     return absl::InvalidArgumentError(
         absl::StrCat(bytes, " bytes are not whole elements of ", width, " bytes"));
   }
-  return vector(tensor.raw().data(), bytes / width, tensor.dtype());
+  return vector(data, bytes / width, tensor.dtype());
 }
 
-absl::StatusOr<TensorView> Arrange(const v1::Tensor& tensor) {
-  absl::StatusOr<TensorView> view = Elements(tensor);
+absl::StatusOr<TensorView> Arrange(const v1::Tensor& tensor, std::optional<Elsewhere> elsewhere) {
+  absl::StatusOr<TensorView> view = Elements(tensor, elsewhere);
   if (!view.ok()) return view;
   const int64_t elements = view->columns;
   const auto& shape = tensor.shape();
@@ -124,10 +120,19 @@ LogitdMatrix TensorView::AsMatrix() const {
       .data = data, .rows = rows, .columns = columns, .row_stride = row_stride, .dtype = dtype - 1};
 }
 
-absl::StatusOr<TensorView> View(const v1::Tensor& tensor, absl::string_view field) {
-  absl::StatusOr<TensorView> view = Arrange(tensor);
+absl::StatusOr<TensorView> View(const v1::Tensor& tensor, absl::string_view field,
+                                std::optional<Elsewhere> elsewhere) {
+  absl::StatusOr<TensorView> view = Arrange(tensor, elsewhere);
   if (view.ok()) return view;
   return absl::InvalidArgumentError(absl::StrCat(field, ": ", view.status().message()));
+}
+
+v1::Tensor Shaped(const TensorView& view, v1::DataType dtype) {
+  v1::Tensor tensor;
+  tensor.set_dtype(dtype);
+  if (view.is_matrix) tensor.add_shape(view.rows);
+  tensor.add_shape(view.columns);
+  return tensor;
 }
 
 v1::Tensor Pack(const TensorView& view) {

@@ -1,7 +1,9 @@
 // Reads and writes the Tensor message.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -34,8 +36,18 @@ struct TensorView {
   [[nodiscard]] LogitdMatrix AsMatrix() const;
 };
 
+// The bytes of a tensor that does not hold them itself.
+struct Elsewhere {
+  const void* data;
+  size_t bytes;
+};
+
 // INVALID_ARGUMENT, naming `field`, unless the shape and the data agree.
-absl::StatusOr<TensorView> View(const v1::Tensor& tensor, absl::string_view field);
+absl::StatusOr<TensorView> View(const v1::Tensor& tensor, absl::string_view field,
+                                std::optional<Elsewhere> elsewhere = std::nullopt);
+
+// A tensor with the view's shape and no data.
+v1::Tensor Shaped(const TensorView& view, v1::DataType dtype);
 
 // Copies the elements into a `raw` tensor without gaps.
 v1::Tensor Pack(const TensorView& view);

@@ -14,8 +14,10 @@ namespace logitd::app {
 struct ServerOptions {
   std::string listen = "127.0.0.1:50051";
   std::string admin_listen = "127.0.0.1:9400";
+  std::string region_socket = "auto";
+  uint64_t max_region_bytes = uint64_t{4} << 30;
   Security security = Security();  // Spelled out, or GCC 12 warns where it is left to default.
-  int lanes = 4;  // For each device.
+  int lanes = 4;                   // For each device.
   int max_queue = 256;
   int max_requests = 1024;
   int64_t max_message_bytes = wire::kDefaultMessageBytes;

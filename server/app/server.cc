@@ -13,6 +13,7 @@
 #include <climits>
 #include <csignal>
 #include <cstdlib>
+#include <functional>
 #include <thread>
 #include <utility>
 
@@ -101,8 +102,12 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
       engine::EngineOptions{
           .max_queue = static_cast<size_t>(options.max_queue),
           .on_lost = [self = server.get()](const absl::Status& cause) { self->Stop(cause); }});
+  if (absl::Status status = server->BindRegionSocket(info); !status.ok()) return status;
   server->service_ = rpc::NewService(*server->engine_, std::move(info));
   if (absl::Status status = server->Listen(*credentials); !status.ok()) return status;
+  if (server->regions_ != nullptr) {
+    server->regions_->Serve(std::bind_front(&rpc::Service::Handle, server->service_.get()));
+  }
   return server;
 }
 
@@ -145,6 +150,29 @@ absl::Status Server::OpenAdminPort() {
   admin_ = *std::move(admin);
   spdlog::info("metrics and probes at http://{}",
                BoundAddress(options_.admin_listen, admin_->port()));
+  return absl::OkStatus();
+}
+
+absl::Status Server::BindRegionSocket(v1::GetInfoResponse& info) {
+  if (options_.region_socket.empty()) return absl::OkStatus();
+  regions::ListenerOptions options = {
+      .path = options_.region_socket,
+      .max_bytes = options_.max_region_bytes,
+      .max_message_bytes = static_cast<size_t>(options_.max_message_bytes)};
+  for (const v1::Device& device : info.devices()) {
+    if (info.backend() == "cuda") options.gpus.push_back(device.index());
+  }
+  auto listener = regions::Listener::Bind(options);
+  if (listener.ok()) {
+    regions_ = std::move(*listener);
+    info.set_region_socket(regions_->path());
+    spdlog::info("shared memory through {}", regions_->path());
+    return absl::OkStatus();
+  }
+  const std::string fault =
+      absl::StrCat("--region_socket=", options.path, ": ", listener.status().message());
+  if (options.path != "auto") return {listener.status().code(), fault};
+  spdlog::warn("no shared memory is offered: {}", fault);  // As on a read-only file system.
   return absl::OkStatus();
 }
 
@@ -200,6 +228,7 @@ absl::Status Server::Wait() {
   const absl::Time deadline = absl::Now() + options_.drain_timeout;
   service_->EndStreams();
   engine_->Drain(deadline);
+  regions_.reset();
   service_->AwaitIdle(deadline);
   // What remains would hold gRPC to any deadline: watchers of health, and idle connections.
   grpc_server_->Shutdown(absl::ToChronoTime(absl::Now() + absl::Seconds(1)));

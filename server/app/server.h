@@ -11,6 +11,7 @@
 #include "server/app/devices.h"
 #include "server/app/options.h"
 #include "server/engine/engine.h"
+#include "server/regions/listener.h"
 #include "server/rpc/service.h"
 #include "server/telemetry/admin.h"
 #include "server/telemetry/metrics.h"
@@ -45,6 +46,7 @@ class Server {
   Server(ServerOptions options, Backends backends);
   absl::StatusOr<std::vector<std::unique_ptr<Lane>>> OpenLanes(v1::GetInfoResponse& info);
   absl::Status OpenAdminPort();
+  absl::Status BindRegionSocket(v1::GetInfoResponse& info);
   absl::Status Listen(const std::shared_ptr<grpc::ServerCredentials>& credentials);
   void Stop(const absl::Status& cause);
 
@@ -64,6 +66,7 @@ class Server {
   std::unique_ptr<engine::Engine> engine_;
   std::unique_ptr<rpc::Service> service_;
   std::unique_ptr<grpc::Server> grpc_server_;
+  std::unique_ptr<regions::Listener> regions_;
   std::unique_ptr<telemetry::AdminPort> admin_;
 };
 

@@ -1,88 +1,232 @@
 #include "server/engine/engine.h"
 
+#include <algorithm>
+#include <map>
 #include <utility>
+#include <variant>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/api/array_walk.h"
 
 namespace logitd::engine {
+namespace {
+
+// One f32 row of 262,144 tokens, with a mask and a history.
+constexpr double kSmallBytes = 1280 << 10;
+// With more, one lane would take a whole backlog while the others' copies could overlap with it.
+constexpr size_t kMaxFused = 16;
+
+bool IsSmall(const Call& call) {
+  double bytes = 0;
+  const auto add = [&](const Array& array, const void* /*pointer*/, int64_t /*row_stride*/) {
+    bytes += static_cast<double>(array.rows) * array.columns * array.element_bytes;
+  };
+  std::visit([&](const auto& operation) { ForEachArray(operation, add); }, call);
+  const auto* sample = std::get_if<LogitdSampleCall>(&call);
+  return bytes * (sample != nullptr ? sample->draws : 1) <= kSmallBytes;
+}
+
+}  // namespace
+
+bool Engine::Station::Accepts(const Entry& entry) const {
+  const int gpu = entry.job->gpu();
+  return (entry.is_small || !small_only) && (gpu < 0 || gpu == lane->gpu());
+}
 
 Engine::Engine(std::vector<std::unique_ptr<Lane>> lanes, EngineOptions options)
-    : options_(std::move(options)), lanes_(std::move(lanes)) {
-  for (const std::unique_ptr<Lane>& lane : lanes_) {
-    threads_.emplace_back([this, &lane] { Work(*lane); });
+    : options_(std::move(options)) {
+  std::map<int, std::vector<std::unique_ptr<Lane>>> devices;
+  for (std::unique_ptr<Lane>& lane : lanes) devices[lane->gpu()].push_back(std::move(lane));
+  // The devices take turns, so that a few jobs at once spread over them all.
+  for (size_t rank = 0; stations_.size() < lanes.size(); ++rank) {
+    for (auto& [gpu, own] : devices) {
+      if (rank >= own.size()) continue;
+      Station& station = stations_.emplace_back();
+      station.lane = std::move(own[rank]);
+      station.small_only = rank == 0 && own.size() > 1;
+      station.thread = std::thread([this, &station] { Work(station); });
+    }
   }
 }
 
 Engine::~Engine() { Drain(absl::UnixEpoch()); }
 
-void Engine::Submit(std::unique_ptr<Job> job) {
+void Engine::Submit(std::unique_ptr<Job> job, Submitter submitter) {
+  const bool is_small = IsSmall(job->call());
+  Entry entry = {.job = std::move(job), .submitted = Clock::now(), .is_small = is_small};
   std::unique_lock lock(mutex_);
+  const auto idle = std::ranges::find_if(
+      stations_, [&](const Station& station) { return !station.busy && station.Accepts(entry); });
   absl::Status status = refusal_;
-  if (status.ok() && queue_.size() >= options_.max_queue) {
+  if (status.ok() && idle == stations_.end() && queue_.size() >= options_.max_queue) {
     status = absl::ResourceExhaustedError(
         absl::StrCat("the server is overloaded: ", queue_.size(), " calls are waiting"));
   }
   if (!status.ok()) {
     lock.unlock();
-    job->Finish(status);
+    entry.job->Finish(status);
     return;
   }
-  queue_.push_back(std::move(job));
+  if (idle == stations_.end()) {
+    queue_.push_back(std::move(entry));
+    return;
+  }
+  const bool runs_here = submitter == Submitter::kWaits || (is_small && idle->lane->gpu() >= 0);
+  idle->busy = true;
+  idle->handed_over = !runs_here;
+  idle->started = entry.submitted;
+  idle->entries.push_back(std::move(entry));
+  if (!runs_here) {
+    idle->wake.notify_one();
+    return;
+  }
   lock.unlock();
-  work_ready_.notify_one();
+  Serve(*idle);
+  lock.lock();
+  Refill(*idle);
+  if (idle->handed_over || !refusal_.ok()) idle->wake.notify_one();
 }
 
 void Engine::Drain(absl::Time deadline) {
   {
     std::unique_lock lock(mutex_);
     refusal_.Update(absl::UnavailableError("the server is shutting down"));
-    work_ready_.notify_all();
+    for (Station& station : stations_) station.wake.notify_one();
     queue_empty_.wait_until(lock, absl::ToChronoTime(deadline), [this] { return queue_.empty(); });
   }
   FailQueued();
-  for (std::thread& thread : threads_) thread.join();
-  threads_.clear();
-}
-
-void Engine::Work(Lane& lane) {
-  while (const std::unique_ptr<Job> job = Take()) {
-    const absl::Status status =
-        job->IsAbandoned() ? absl::CancelledError("the caller is gone") : lane.Run(job->call());
-    if (absl::IsInternal(status)) Lose(status);
-    job->Finish(status);
+  for (Station& station : stations_) {
+    if (station.thread.joinable()) station.thread.join();
   }
 }
 
-std::unique_ptr<Job> Engine::Take() {
+void Engine::Work(Station& station) {
   std::unique_lock lock(mutex_);
-  work_ready_.wait(lock, [this] { return !queue_.empty() || !refusal_.ok(); });
-  if (queue_.empty() || lost_) return nullptr;
-  std::unique_ptr<Job> job = std::move(queue_.front());
-  queue_.pop_front();
-  if (queue_.empty()) queue_empty_.notify_all();
-  return job;
+  while (true) {
+    station.wake.wait(lock,
+                      [&] { return station.handed_over || (!station.busy && !refusal_.ok()); });
+    if (!station.handed_over) return;
+    lock.unlock();
+    Serve(station);
+    lock.lock();
+    Refill(station);
+  }
 }
 
-// The calls that were only waiting get UNAVAILABLE, so that clients retry them elsewhere. The one
-// that ran keeps INTERNAL: if it was the cause, a retry would take the next replica down too.
+void Engine::Refill(Station& station) {
+  std::vector<Entry>& taken = station.entries;
+  const auto joins = [&](const Entry& entry) {
+    return entry.is_small && !entry.job->logits().empty() &&
+           CanFuse(taken.front().job->call(), entry.job->call());
+  };
+  for (auto next = queue_.begin(); next != queue_.end() && !lost_ && taken.size() < kMaxFused;) {
+    if (!station.Accepts(*next) || !(taken.empty() || joins(*next))) {
+      ++next;
+      continue;
+    }
+    taken.push_back(std::move(*next));
+    next = queue_.erase(next);
+    // The CPU has no cost for a launch to share.
+    if (taken.size() == 1 && (station.lane->gpu() < 0 || !joins(taken.front()))) break;
+  }
+  station.busy = station.handed_over = !taken.empty();
+  station.started = Clock::now();
+  if (queue_.empty()) queue_empty_.notify_all();
+}
+
+void Engine::Serve(Station& station) {
+  std::erase_if(station.entries, [](const Entry& entry) {
+    const bool abandoned = entry.job->IsAbandoned();
+    if (abandoned) entry.job->Finish(absl::CancelledError("the caller is gone"));
+    return abandoned;
+  });
+  if (station.entries.empty()) return;
+  const Clock::time_point start = Clock::now();
+  station.queued.clear();
+  for (const Entry& entry : station.entries) {
+    station.queued.push_back(absl::FromChrono(start - entry.submitted));
+  }
+  StageTimes times;
+  const absl::Status status = Launch(station, times);
+  if (absl::IsInternal(status)) Lose(status);
+
+  const RunReport report = {.jobs = static_cast<int>(station.entries.size()),
+                            .queued = station.queued,
+                            .copy = absl::FromChrono(times.copy),
+                            .kernel = absl::FromChrono(times.kernel)};
+  {
+    // Before the replies, so that a caller finds its own call in the totals.
+    const std::lock_guard lock(mutex_);
+    ++totals_.launches;
+    for (const absl::Duration queued : report.queued) {
+      ++totals_.jobs;
+      totals_.queued += queued;
+      totals_.copy += report.copy;
+      totals_.kernel += report.kernel;
+    }
+  }
+  options_.on_run(report);
+  for (const Entry& entry : station.entries) entry.job->Finish(status);
+  station.entries.clear();
+}
+
+absl::Status Engine::Launch(Station& station, StageTimes& times) {
+  if (station.entries.size() == 1) {
+    const Job& job = *station.entries.front().job;
+    return station.lane->RunFrom(job.call(), job.logits(), times);
+  }
+  station.parts.clear();
+  station.chunks.clear();
+  for (const Entry& entry : station.entries) {
+    station.parts.push_back(&std::get<LogitdSampleCall>(entry.job->call()));
+    const std::span<const Chunk> logits = entry.job->logits();
+    station.chunks.insert(station.chunks.end(), logits.begin(), logits.end());
+  }
+  const LogitdSampleCall fused = station.fusion.Fuse(station.parts);
+  absl::Status status = station.lane->RunFrom(fused, station.chunks, times);
+  if (status.ok()) Fusion::Scatter(fused, station.parts);
+  return status;
+}
+
+// The calls that were only waiting get UNAVAILABLE, so that clients retry them elsewhere. Those
+// that ran keep INTERNAL: if one was the cause, a retry would take the next replica down too.
 void Engine::Lose(const absl::Status& cause) {
   {
     const std::lock_guard lock(mutex_);
     if (std::exchange(lost_, true)) return;
     refusal_ = absl::UnavailableError(absl::StrCat("a device is lost: ", cause.message()));
   }
-  work_ready_.notify_all();
   options_.on_lost(cause);
   FailQueued();
 }
 
 void Engine::FailQueued() {
   std::unique_lock lock(mutex_);
-  const Queue jobs = std::exchange(queue_, {});
+  const std::deque<Entry> entries = std::exchange(queue_, {});
   const absl::Status status = refusal_;
   lock.unlock();
   queue_empty_.notify_all();
-  for (const std::unique_ptr<Job>& job : jobs) job->Finish(status);
+  for (const Entry& entry : entries) entry.job->Finish(status);
+}
+
+size_t Engine::queue_depth() const {
+  const std::lock_guard lock(mutex_);
+  return queue_.size();
+}
+
+Totals Engine::totals() const {
+  const std::lock_guard lock(mutex_);
+  return totals_;
+}
+
+absl::Duration Engine::LongestRun() const {
+  const std::lock_guard lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  Clock::time_point oldest = now;
+  for (const Station& station : stations_) {
+    if (station.busy) oldest = std::min(oldest, station.started);
+  }
+  return absl::FromChrono(now - oldest);
 }
 
 }  // namespace logitd::engine

@@ -1,18 +1,25 @@
 // A bounded queue in front of a pool of lanes. Knows nothing of how calls arrive.
+//
+// A job goes straight to an idle lane, so none is delayed to fill a batch. Small jobs that had to
+// wait anyway share a launch, and the first lane of each device is theirs alone.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <thread>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "kernels/api/backend.h"
+#include "server/engine/fusion.h"
 
 namespace logitd::engine {
 
@@ -23,6 +30,12 @@ class Job {
 
   [[nodiscard]] virtual const Call& call() const = 0;
 
+  // As for Lane::RunFrom.
+  [[nodiscard]] virtual std::span<const Chunk> logits() const { return {}; }
+
+  // The GPU that holds the logits, and so must run the job; -1 for any device.
+  [[nodiscard]] virtual int gpu() const { return -1; }
+
   // Whether nobody waits for the result any more.
   [[nodiscard]] virtual bool IsAbandoned() const = 0;
 
@@ -30,12 +43,34 @@ class Job {
   virtual void Finish(const absl::Status& status) = 0;
 };
 
+// One launch.
+struct RunReport {
+  int jobs = 0;
+  std::span<const absl::Duration> queued;  // For each job.
+  absl::Duration copy;
+  absl::Duration kernel;
+};
+
+// Sums over the jobs that have run.
+struct Totals {
+  int64_t jobs = 0;
+  int64_t launches = 0;
+  absl::Duration queued;
+  absl::Duration copy;
+  absl::Duration kernel;
+};
+
 struct EngineOptions {
   // How many jobs may wait for a lane.
   size_t max_queue = 0;
-  // Called once, on a lane's thread, when a device is lost. From then on every job fails.
+  // Called once, on any thread, when a device is lost. From then on every job fails.
   std::function<void(const absl::Status&)> on_lost = [](const absl::Status&) {};
+  // Called after each launch, on any thread.
+  std::function<void(const RunReport&)> on_run = [](const RunReport&) {};
 };
+
+// What the submitting thread would do otherwise.
+enum class Submitter { kServesOthers, kWaits };
 
 class Engine {
  public:
@@ -43,32 +78,69 @@ class Engine {
   Engine(std::vector<std::unique_ptr<Lane>> lanes, EngineOptions options);
   ~Engine();
 
-  // Never blocks. A full queue finishes the job with RESOURCE_EXHAUSTED, and a stopping engine
-  // with UNAVAILABLE.
-  void Submit(std::unique_ptr<Job> job);
+  // Never waits for a lane. A full queue finishes the job with RESOURCE_EXHAUSTED, and a stopping
+  // engine with UNAVAILABLE. Waking a thread costs as much as a GPU's small job, so such a job, and
+  // any whose submitter waits, runs on the calling thread if a lane is idle.
+  void Submit(std::unique_ptr<Job> job, Submitter submitter = Submitter::kServesOthers);
 
   // Refuses new jobs and returns when all others are finished. Those that have not started by
   // `deadline` fail.
   void Drain(absl::Time deadline);
 
- private:
-  using Queue = std::deque<std::unique_ptr<Job>>;
-
-  void Work(Lane& lane);
-  // Null once the engine is stopping and the queue is empty.
-  std::unique_ptr<Job> Take();
+  // Gives the devices up: fails the waiting jobs and all later ones.
   void Lose(const absl::Status& cause);
+
+  [[nodiscard]] size_t queue_depth() const;
+  [[nodiscard]] Totals totals() const;
+  // The age of the oldest launch that has not ended, or zero.
+  [[nodiscard]] absl::Duration LongestRun() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Entry {
+    std::unique_ptr<Job> job;
+    Clock::time_point submitted;
+    bool is_small = false;
+  };
+
+  // A lane, and what belongs to the thread that has made it busy.
+  struct Station {
+    [[nodiscard]] bool Accepts(const Entry& entry) const;
+
+    std::unique_ptr<Lane> lane;
+    bool small_only = false;
+    std::thread thread;
+
+    // Under the engine's mutex.
+    std::condition_variable wake;
+    bool busy = false;
+    bool handed_over = false;  // To its own thread.
+    Clock::time_point started;
+
+    std::vector<Entry> entries;
+    std::vector<absl::Duration> queued;
+    std::vector<const LogitdSampleCall*> parts;
+    std::vector<Chunk> chunks;
+    Fusion fusion;
+  };
+
+  void Work(Station& station);
+  // Runs and finishes the station's entries.
+  void Serve(Station& station);
+  static absl::Status Launch(Station& station, StageTimes& times);
+  // Needs the mutex. Hands the station's thread more entries from the queue, or makes it idle.
+  void Refill(Station& station);
   void FailQueued();
 
   const EngineOptions options_;
-  const std::vector<std::unique_ptr<Lane>> lanes_;
-  std::vector<std::thread> threads_;
+  std::deque<Station> stations_;  // In order of preference.
 
   // Not absl::Mutex, which ThreadSanitizer cannot follow in a distribution's build of abseil.
-  std::mutex mutex_;
-  std::condition_variable work_ready_;
+  mutable std::mutex mutex_;
   std::condition_variable queue_empty_;
-  Queue queue_;
+  std::deque<Entry> queue_;
+  Totals totals_;
   // Why new jobs are refused; OK while they are not.
   absl::Status refusal_;
   bool lost_ = false;

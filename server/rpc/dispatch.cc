@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "kernels/api/validate.h"
 #include "proto/wire/decode.h"
 #include "proto/wire/demand.h"
@@ -28,12 +29,18 @@ class Exchange final : public engine::Job {
     envelope_.set_id(id);
   }
 
-  absl::Status Prepare(const v1::Limits& limits) {
-    const auto logits = wire::View(wire::LogitsOf(request_), wire::kLogitsField<Request>);
+  absl::Status Prepare(Incoming& incoming, const v1::Limits& limits) {
+    const v1::Tensor& tensor = wire::LogitsOf(request_);
+    auto logits = Locate(tensor, wire::kLogitsField<Request>, incoming, limits);
     if (!logits.ok()) return logits.status();
+    logits_ = std::move(*logits);
+    owner_ = std::move(incoming.owner);
     if constexpr (requires { request_.seeding(); }) wire::FixSeed(*request_.mutable_seeding());
-    auto decoded = wire::Decode(request_, *logits);
+    auto decoded = wire::Decode(request_, logits_.view);
     if (!decoded.ok()) return decoded.status();
+    if (decoded->wanted.in_place && !tensor.has_region()) {
+      return absl::InvalidArgumentError("in_place needs logits in a shared region");
+    }
     absl::Status affordable = wire::CheckDemand(wire::DemandOf(*decoded, form_), limits);
     if (!affordable.ok()) return affordable;
     Bind(decoded->call, decoded->wanted, outputs_, reply_);
@@ -43,6 +50,8 @@ class Exchange final : public engine::Job {
   }
 
   [[nodiscard]] const Call& call() const override { return call_; }
+  [[nodiscard]] std::span<const Chunk> logits() const override { return logits_.chunks; }
+  [[nodiscard]] int gpu() const override { return logits_.gpu; }
   [[nodiscard]] bool IsAbandoned() const override { return caller_->IsGone(); }
 
   void Finish(const absl::Status& status) override {
@@ -57,6 +66,8 @@ class Exchange final : public engine::Job {
 
  private:
   Request request_;
+  LocatedLogits logits_;
+  std::shared_ptr<void> owner_;
   wire::Form form_;
   wire::Arrays arrays_;
   Outputs outputs_;
@@ -76,8 +87,16 @@ v1::StreamResponse ErrorReply(uint64_t id, const absl::Status& status) {
   return reply;
 }
 
-void Dispatch(v1::StreamRequest request, const v1::Limits& limits, engine::Engine& engine,
+absl::Status Unparsable(const google::protobuf::Message& message) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("the message does not parse as ", message.GetDescriptor()->full_name()));
+}
+
+void Dispatch(Incoming incoming, const v1::Limits& limits, engine::Engine& engine,
               std::shared_ptr<Caller> caller) {
+  v1::StreamRequest& request = incoming.request;
+  const auto submitter =
+      caller->Waits() ? engine::Submitter::kWaits : engine::Submitter::kServesOthers;
   if (const absl::Status known = RefuseUnknown(request); !known.ok()) {
     caller->Reply(ErrorReply(request.id(), known));
     return;
@@ -87,11 +106,11 @@ void Dispatch(v1::StreamRequest request, const v1::Limits& limits, engine::Engin
                          Response* (v1::StreamResponse::*field)()) {
     auto job = std::make_unique<Exchange<Request, Response, KernelCall>>(
         request.id(), std::move(*operation), field, std::move(caller));
-    if (const absl::Status status = job->Prepare(limits); !status.ok()) {
+    if (const absl::Status status = job->Prepare(incoming, limits); !status.ok()) {
       job->Finish(status);
       return;
     }
-    engine.Submit(std::move(job));
+    engine.Submit(std::move(job), submitter);
   };
   using Reply = v1::StreamResponse;
   switch (request.operation_case()) {

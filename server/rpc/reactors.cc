@@ -1,8 +1,7 @@
 #include "server/rpc/reactors.h"
 
 #include <utility>
-
-#include "absl/strings/str_cat.h"
+#include <vector>
 
 namespace logitd::rpc {
 namespace {
@@ -26,10 +25,20 @@ const google::protobuf::Message& ResultOf(const v1::StreamResponse& reply) {
 
 }  // namespace
 
-absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
-  if (Traits::Deserialize(&bytes, &message).ok()) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("the message does not parse as ", message.GetDescriptor()->full_name()));
+absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message,
+                   Incoming& incoming) {
+  const auto slices = std::make_shared<std::vector<grpc::Slice>>();
+  if (!bytes.Dump(slices.get()).ok()) return Unparsable(message);
+  incoming.bytes = bytes.Length();
+  bytes.Clear();
+  wire::Rope rope;
+  rope.reserve(slices->size());
+  for (const grpc::Slice& slice : *slices) {
+    rope.emplace_back(reinterpret_cast<const char*>(slice.begin()), slice.size());
+  }
+  if (!wire::ParseAroundLogits(rope, message, incoming.raw)) return Unparsable(message);
+  if (incoming.raw) incoming.owner = slices;
+  return absl::OkStatus();
 }
 
 void UnaryReactor::Reply(const v1::StreamResponse& reply) {
@@ -74,12 +83,12 @@ void StreamReactor::OnReadDone(bool ok) {
     ++in_flight_;
     Advance();
   }
-  v1::StreamRequest request;
-  if (const absl::Status parsed = Parse(bytes, request); !parsed.ok()) {
+  Incoming incoming;
+  if (const absl::Status parsed = Parse(bytes, incoming.request, incoming); !parsed.ok()) {
     Reply(ErrorReply(0, parsed));
     return;
   }
-  on_request_(std::move(request), shared_from_this());
+  on_request_(std::move(incoming), shared_from_this());
 }
 
 void StreamReactor::OnWriteDone(bool ok) {

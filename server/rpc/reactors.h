@@ -18,8 +18,9 @@
 
 namespace logitd::rpc {
 
-// Empties `bytes`, so that a waiting call holds its logits only once.
-absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
+// Moves `bytes` into `incoming`, whose request is `message` or holds it. The logits stay in gRPC's
+// slices.
+absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message, Incoming& incoming);
 
 // Tells a reactor's owner that gRPC is done with it, and so that it may be destroyed.
 template <typename Reactor>
@@ -50,7 +51,7 @@ class StreamReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grp
   // replies is held back by flow control instead of filling the server's memory.
   static constexpr int kMaxInFlight = 16;
 
-  using Handler = std::function<void(v1::StreamRequest, std::shared_ptr<Caller>)>;
+  using Handler = std::function<void(Incoming, std::shared_ptr<Caller>)>;
 
   StreamReactor(Handler on_request, DoneHandler<StreamReactor> on_done);
 

@@ -89,13 +89,14 @@ void Bind(LogitdSampleCall& call, wire::Wanted wanted, Outputs& outputs,
   BindDetails(call.details, wanted, rows, call.draws, outputs, reply);
 }
 
-void Bind(LogitdFilterCall& call, wire::Wanted /*wanted*/, Outputs& outputs,
+void Bind(LogitdFilterCall& call, wire::Wanted wanted, Outputs& outputs,
           v1::FilterResponse& reply) {
   const v1::DataType dtype = call.values == LOGITD_VALUES_PROCESSED
                                  ? kF32
                                  : static_cast<v1::DataType>(call.logits.dtype + 1);
-  call.output =
-      outputs.Matrix(reply.mutable_logits(), dtype, call.logits.rows, call.logits.columns);
+  call.output = wanted.in_place ? const_cast<void*>(call.logits.data)
+                                : outputs.Matrix(reply.mutable_logits(), dtype, call.logits.rows,
+                                                 call.logits.columns);
   call.statuses = outputs.List(reply.mutable_statuses(), call.logits.rows);
 }
 

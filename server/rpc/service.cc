@@ -27,6 +27,10 @@ class SamplerService final : public Service, public Methods {
 
   grpc::Service& grpc_service() override { return *this; }
 
+  void Handle(Incoming incoming, std::shared_ptr<Caller> caller) override {
+    Dispatch(std::move(incoming), info_.limits(), engine_, std::move(caller));
+  }
+
   void EndStreams() override {
     const std::lock_guard lock(mutex_);
     ending_ = true;
@@ -61,8 +65,8 @@ class SamplerService final : public Service, public Methods {
   grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* Stream(
       grpc::CallbackServerContext* /*context*/) override {
     const auto stream = std::make_shared<StreamReactor>(
-        [this](v1::StreamRequest request, std::shared_ptr<Caller> caller) {
-          Dispatch(std::move(request), info_.limits(), engine_, std::move(caller));
+        [this](Incoming incoming, std::shared_ptr<Caller> caller) {
+          Handle(std::move(incoming), std::move(caller));
         },
         [this](StreamReactor* done) { Forget(streams_, done); });
     const std::lock_guard lock(mutex_);
@@ -75,6 +79,13 @@ class SamplerService final : public Service, public Methods {
                                     const v1::GetInfoRequest* /*request*/,
                                     v1::GetInfoResponse* response) override {
     *response = info_;
+    const engine::Totals totals = engine_.totals();
+    v1::Totals& out = *response->mutable_totals();
+    out.set_calls(totals.jobs);
+    out.set_launches(totals.launches);
+    out.set_queue_nanoseconds(absl::ToInt64Nanoseconds(totals.queued));
+    out.set_copy_nanoseconds(absl::ToInt64Nanoseconds(totals.copy));
+    out.set_kernel_nanoseconds(absl::ToInt64Nanoseconds(totals.kernel));
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
     reactor->Finish(grpc::Status::OK);
     return reactor;
@@ -102,11 +113,12 @@ class SamplerService final : public Service, public Methods {
       const std::lock_guard lock(mutex_);
       calls_.emplace(reactor.get(), reactor);
     }
-    v1::StreamRequest request;
+    Incoming incoming;
     // gRPC lends the buffer as const, but made it for this call alone and never reads it again.
-    const absl::Status parsed = Parse(*const_cast<grpc::ByteBuffer*>(in), *(request.*operation)());
+    const absl::Status parsed =
+        Parse(*const_cast<grpc::ByteBuffer*>(in), *(incoming.request.*operation)(), incoming);
     if (parsed.ok()) {
-      Dispatch(std::move(request), info_.limits(), engine_, reactor);
+      Handle(std::move(incoming), reactor);
     } else {
       reactor->Reply(ErrorReply(0, parsed));
     }

@@ -6,6 +6,7 @@
 #include "absl/time/time.h"
 #include "logitd/v1/sampler.pb.h"
 #include "server/engine/engine.h"
+#include "server/rpc/dispatch.h"
 
 namespace grpc {
 class Service;
@@ -19,6 +20,9 @@ class Service {
 
   // To register with a server, which must be shut down before this is destroyed.
   virtual grpc::Service& grpc_service() = 0;
+
+  // Serves one request, from gRPC or from a region's connection.
+  virtual void Handle(Incoming incoming, std::shared_ptr<Caller> caller) = 0;
 
   // Ends every stream, and each later one, with UNAVAILABLE once its replies are sent.
   virtual void EndStreams() = 0;

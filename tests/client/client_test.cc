@@ -3,10 +3,12 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <future>
 #include <optional>
 #include <vector>
 
 #include "client/cli/smoke.h"
+#include "tests/server/support/stub.h"
 #include "tests/server/support/test_server.h"
 
 namespace logitd::testing {
@@ -44,7 +46,41 @@ TEST_F(ClientTest, MessagesPastGrpcsFourMebibytesWorkByDefault) {
   const auto selected = client_.TopK({.data = logits.data(), .rows = 513, .columns = 2048},
                                      Parse<v1::TopKRequest>("k { value: 2048 }"));
   EXPECT_EQ(Elements<int32_t>(selected.value().indices()).at(513 * 2048 - 1), 2047);
-  EXPECT_EQ(server_.gate().arrivals(), 2);
+  // One row cannot be cut, so both messages are that large.
+  const auto filtered = client_.Filter({.data = logits.data(), .columns = 9 * 128256}, {});
+  EXPECT_EQ(Elements<float>(filtered.value().logits()).back(), 100);
+}
+
+TEST_F(ClientTest, SendsThePiecesOfALargeBatchSideBySide) {
+  const std::vector<float> logits(size_t{16} << 17);
+  server_.gate().Hold();
+  auto reply = std::async(std::launch::async, [&] {
+    return client_.Sample({.data = logits.data(), .rows = 16, .columns = 1 << 17}, {});
+  });
+  server_.gate().AwaitArrivals(4);
+  server_.gate().Release();
+  EXPECT_EQ(reply.get().value().replay().streams(15), 15U);
+}
+
+TEST_F(ClientTest, OutlivesARestartOfItsServer) {
+  const TempFolder folder;
+  const std::string address = "unix:" + folder.Path("socket");
+  const Client client(address);
+  const float logits[] = {1, 5, 2};
+  for (int start = 0; start < 2; ++start) {
+    const TestServer server({.listen = address});
+    EXPECT_EQ(client.Sample({.data = logits, .columns = 3}, {}).status(), absl::OkStatus());
+  }
+}
+
+TEST_F(ClientTest, ARegionCannotBeNamedOverGrpc) {
+  grpc::ClientContext context;
+  v1::SampleResponse reply;
+  const auto request =
+      Parse<v1::SampleRequest>("logits { dtype: DATA_TYPE_F32 region { size: 4 } }");
+  const Buffer buffer = client_.NewBuffer(4).value();
+  EXPECT_THAT(AsAbsl(Stub(client_.channel()).Sample(&context, request, &reply)),
+              Fails(StatusCode::kInvalidArgument, "only on the connection that opened it"));
 }
 
 TEST_F(ClientTest, RefusesASeedWithoutAnOffset) {

@@ -6,10 +6,12 @@
 //   auto reply = client.Sample({.data = logits, .rows = 8, .columns = 50257}, request);
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -22,7 +24,11 @@ class Channel;
 
 namespace logitd {
 
-// Logits in the caller's memory.
+namespace client {
+class Region;
+}
+
+// Logits in the caller's memory, or in one of the client's buffers.
 struct Logits {
   const void* data = nullptr;
   v1::DataType dtype = v1::DATA_TYPE_F32;
@@ -37,15 +43,45 @@ struct CallOptions {
   // By default a failed row fails the call with FAILED_PRECONDITION, since its token of -1 is easy
   // to use by mistake; ReplyIn gets the whole reply back. With this, check `statuses` yourself.
   bool allow_failed_rows = false;
+  // The cudaStream_t that writes logits in a buffer. Without it, a call waits for all streams.
+  std::optional<void*> cuda_stream;
 };
 
-// Safe to use from many threads. A batch past the server's limits is sent in pieces, with the same
+struct ClientOptions {
+  // Large batches and concurrent calls are spread over up to this many.
+  int connections = 8;
+};
+
+enum class BufferKind { kHost, kGpu };
+
+// Memory shared with a server on this machine. Logits that lie in it are not sent: pass their
+// address to the client that made it, as any other. Calls on one buffer take turns, so give each
+// thread its own. Copies share the memory, and the last one frees it.
+class Buffer {
+ public:
+  // A device pointer for BufferKind::kGpu. It starts zeroed.
+  [[nodiscard]] void* data() const;
+  // At least what was asked for.
+  [[nodiscard]] size_t size() const;
+
+  // Copy to and from the start of a buffer of either kind, for callers without the CUDA runtime.
+  absl::Status Write(const void* from, size_t bytes) const;
+  absl::Status Read(void* to, size_t bytes) const;
+
+ private:
+  friend class Client;
+  explicit Buffer(std::shared_ptr<client::Region> region) : region_(std::move(region)) {}
+
+  std::shared_ptr<client::Region> region_;
+};
+
+// Safe to use from many threads. A large batch is sent in pieces, side by side, with the same
 // result. A request without a seed gets one before it is split or retried; one with a seed must
 // have an offset. The tensors of a reply are always `raw`.
 class Client {
  public:
   // HOST:PORT, unix:PATH or any other gRPC target. Connects on the first call.
-  explicit Client(const std::string& target);
+  explicit Client(const std::string& target, const ClientOptions& options = {});
   ~Client();
   Client(Client&&) noexcept;
   Client& operator=(Client&&) noexcept;
@@ -69,6 +105,11 @@ class Client {
                                         const CallOptions& options = {}) const;
   absl::StatusOr<v1::VerifyResponse> Send(v1::VerifyRequest request,
                                           const CallOptions& options = {}) const;
+
+  // If this thread has a current CUDA context, a GPU buffer is on its device and a host buffer is
+  // pinned for it. Calls then wait for its queued writes. A buffer does not survive its server.
+  absl::StatusOr<Buffer> NewBuffer(size_t bytes, BufferKind kind = BufferKind::kHost,
+                                   const CallOptions& options = {}) const;
 
   absl::StatusOr<v1::GetInfoResponse> GetInfo(const CallOptions& options = {}) const;
 

@@ -25,14 +25,16 @@ class Device(_message.Message):
     def __init__(self, index: _Optional[int] = ..., name: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., lanes: _Optional[int] = ...) -> None: ...
 
 class FilterRequest(_message.Message):
-    __slots__ = ["logits", "shaping", "values"]
+    __slots__ = ["in_place", "logits", "shaping", "values"]
+    IN_PLACE_FIELD_NUMBER: _ClassVar[int]
     LOGITS_FIELD_NUMBER: _ClassVar[int]
     SHAPING_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
+    in_place: bool
     logits: _tensor_pb2.Tensor
     shaping: _parameters_pb2.Shaping
     values: FilterValues
-    def __init__(self, logits: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., shaping: _Optional[_Union[_parameters_pb2.Shaping, _Mapping]] = ..., values: _Optional[_Union[FilterValues, str]] = ...) -> None: ...
+    def __init__(self, logits: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., shaping: _Optional[_Union[_parameters_pb2.Shaping, _Mapping]] = ..., values: _Optional[_Union[FilterValues, str]] = ..., in_place: bool = ...) -> None: ...
 
 class FilterResponse(_message.Message):
     __slots__ = ["faults", "logits", "statuses"]
@@ -49,16 +51,20 @@ class GetInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetInfoResponse(_message.Message):
-    __slots__ = ["backend", "devices", "limits", "version"]
+    __slots__ = ["backend", "devices", "limits", "region_socket", "totals", "version"]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
+    REGION_SOCKET_FIELD_NUMBER: _ClassVar[int]
+    TOTALS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     backend: str
     devices: _containers.RepeatedCompositeFieldContainer[Device]
     limits: Limits
+    region_socket: str
+    totals: Totals
     version: str
-    def __init__(self, version: _Optional[str] = ..., backend: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., backend: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., region_socket: _Optional[str] = ..., totals: _Optional[_Union[Totals, _Mapping]] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ["max_columns", "max_drawn_logits", "max_draws", "max_list_ids", "max_message_bytes", "max_rows", "max_top_k", "max_top_logprobs"]
@@ -79,6 +85,26 @@ class Limits(_message.Message):
     max_top_k: int
     max_top_logprobs: int
     def __init__(self, max_rows: _Optional[int] = ..., max_columns: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., max_draws: _Optional[int] = ..., max_top_logprobs: _Optional[int] = ..., max_top_k: _Optional[int] = ..., max_list_ids: _Optional[int] = ..., max_drawn_logits: _Optional[int] = ...) -> None: ...
+
+class OpenRegionRequest(_message.Message):
+    __slots__ = ["bytes", "gpu_uuid", "on_gpu"]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    GPU_UUID_FIELD_NUMBER: _ClassVar[int]
+    ON_GPU_FIELD_NUMBER: _ClassVar[int]
+    bytes: int
+    gpu_uuid: bytes
+    on_gpu: bool
+    def __init__(self, bytes: _Optional[int] = ..., on_gpu: bool = ..., gpu_uuid: _Optional[bytes] = ...) -> None: ...
+
+class OpenRegionResponse(_message.Message):
+    __slots__ = ["bytes", "error", "gpu_uuid"]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    GPU_UUID_FIELD_NUMBER: _ClassVar[int]
+    bytes: int
+    error: StreamError
+    gpu_uuid: bytes
+    def __init__(self, error: _Optional[_Union[StreamError, _Mapping]] = ..., bytes: _Optional[int] = ..., gpu_uuid: _Optional[bytes] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
     __slots__ = ["details", "logits", "n", "seeding", "shaping"]
@@ -181,6 +207,20 @@ class TopKResponse(_message.Message):
     statuses: _containers.RepeatedScalarFieldContainer[_results_pb2.RowStatus]
     values: _tensor_pb2.Tensor
     def __init__(self, indices: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., statuses: _Optional[_Iterable[_Union[_results_pb2.RowStatus, str]]] = ..., faults: _Optional[_Iterable[_Union[_results_pb2.RowFault, _Mapping]]] = ...) -> None: ...
+
+class Totals(_message.Message):
+    __slots__ = ["calls", "copy_nanoseconds", "kernel_nanoseconds", "launches", "queue_nanoseconds"]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    COPY_NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
+    LAUNCHES_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
+    calls: int
+    copy_nanoseconds: int
+    kernel_nanoseconds: int
+    launches: int
+    queue_nanoseconds: int
+    def __init__(self, calls: _Optional[int] = ..., launches: _Optional[int] = ..., queue_nanoseconds: _Optional[int] = ..., copy_nanoseconds: _Optional[int] = ..., kernel_nanoseconds: _Optional[int] = ...) -> None: ...
 
 class VerifyRequest(_message.Message):
     __slots__ = ["details", "draft_ids", "draft_probs", "logits", "seeding", "shaping"]

@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16logitd/v1/tensor.proto\x12\tlogitd.v1\"\xc6\x01\n\x06Tensor\x12\"\n\x05\x64type\x18\x01 \x01(\x0e\x32\x13.logitd.v1.DataType\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x17\n\nrow_stride\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12\r\n\x03raw\x18\x04 \x01(\x0cH\x00\x12&\n\x06\x66loats\x18\x05 \x01(\x0b\x32\x14.logitd.v1.FloatListH\x00\x12\"\n\x04ints\x18\x06 \x01(\x0b\x32\x12.logitd.v1.IntListH\x00\x42\x06\n\x04\x64\x61taB\r\n\x0b_row_stride\"\x1b\n\tFloatList\x12\x0e\n\x06values\x18\x01 \x03(\x02\"\x19\n\x07IntList\x12\x0e\n\x06values\x18\x01 \x03(\x05*\x85\x01\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x11\n\rDATA_TYPE_F32\x10\x01\x12\x11\n\rDATA_TYPE_F16\x10\x02\x12\x12\n\x0e\x44\x41TA_TYPE_BF16\x10\x03\x12\x11\n\rDATA_TYPE_I32\x10\x04\x12\x11\n\rDATA_TYPE_I64\x10\x05\x42%Z#logitd/client/go/logitd/v1;logitdv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16logitd/v1/tensor.proto\x12\tlogitd.v1\"\xef\x01\n\x06Tensor\x12\"\n\x05\x64type\x18\x01 \x01(\x0e\x32\x13.logitd.v1.DataType\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x17\n\nrow_stride\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12\r\n\x03raw\x18\x04 \x01(\x0cH\x00\x12&\n\x06\x66loats\x18\x05 \x01(\x0b\x32\x14.logitd.v1.FloatListH\x00\x12\"\n\x04ints\x18\x06 \x01(\x0b\x32\x12.logitd.v1.IntListH\x00\x12\'\n\x06region\x18\x07 \x01(\x0b\x32\x15.logitd.v1.RegionSpanH\x00\x42\x06\n\x04\x64\x61taB\r\n\x0b_row_stride\"*\n\nRegionSpan\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04size\x18\x02 \x01(\x04\"\x1b\n\tFloatList\x12\x0e\n\x06values\x18\x01 \x03(\x02\"\x19\n\x07IntList\x12\x0e\n\x06values\x18\x01 \x03(\x05*\x85\x01\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x11\n\rDATA_TYPE_F32\x10\x01\x12\x11\n\rDATA_TYPE_F16\x10\x02\x12\x12\n\x0e\x44\x41TA_TYPE_BF16\x10\x03\x12\x11\n\rDATA_TYPE_I32\x10\x04\x12\x11\n\rDATA_TYPE_I64\x10\x05\x42%Z#logitd/client/go/logitd/v1;logitdv1b\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'logitd.v1.tensor_pb2', globals())
@@ -21,12 +21,14 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   DESCRIPTOR._serialized_options = b'Z#logitd/client/go/logitd/v1;logitdv1'
-  _DATATYPE._serialized_start=295
-  _DATATYPE._serialized_end=428
+  _DATATYPE._serialized_start=380
+  _DATATYPE._serialized_end=513
   _TENSOR._serialized_start=38
-  _TENSOR._serialized_end=236
-  _FLOATLIST._serialized_start=238
-  _FLOATLIST._serialized_end=265
-  _INTLIST._serialized_start=267
-  _INTLIST._serialized_end=292
+  _TENSOR._serialized_end=277
+  _REGIONSPAN._serialized_start=279
+  _REGIONSPAN._serialized_end=321
+  _FLOATLIST._serialized_start=323
+  _FLOATLIST._serialized_end=350
+  _INTLIST._serialized_start=352
+  _INTLIST._serialized_end=377
 # @@protoc_insertion_point(module_scope)

@@ -1,0 +1,75 @@
+#include "server/rpc/incoming.h"
+
+#include <malloc.h>
+
+#include <cstdint>
+
+#include "absl/strings/str_cat.h"
+
+namespace logitd::rpc {
+namespace {
+
+// Stands for logits in several chunks: aligned, and so far from real memory that no output seems
+// to overlap them.
+constexpr uintptr_t kScattered = uintptr_t{1} << 60;
+
+absl::StatusOr<Chunk> InRegion(const v1::RegionSpan& span, const char* field,
+                               const std::optional<Region>& region, const v1::Limits& limits) {
+  if (!region) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(field, ": a region can be used only on the connection that opened it"));
+  }
+  if (span.offset() > region->size || span.size() > region->size - span.offset()) {
+    return absl::InvalidArgumentError(absl::StrCat(field, ": ", span.size(), " bytes at offset ",
+                                                   span.offset(), " pass the region's ",
+                                                   region->size));
+  }
+  // It bounds a lane's staging memory.
+  if (span.size() > static_cast<uint64_t>(limits.max_message_bytes())) {
+    return absl::OutOfRangeError(absl::StrCat(field, " has ", span.size(),
+                                              " bytes, but max_message_bytes is ",
+                                              limits.max_message_bytes()));
+  }
+  return Chunk{region->data + span.offset(), span.size(), region->place};
+}
+
+}  // namespace
+
+absl::StatusOr<LocatedLogits> Locate(const v1::Tensor& tensor, const char* field,
+                                     const Incoming& incoming, const v1::Limits& limits) {
+  LocatedLogits logits;
+  std::optional<wire::Elsewhere> elsewhere;
+  if (tensor.has_region()) {
+    const absl::StatusOr<Chunk> chunk = InRegion(tensor.region(), field, incoming.region, limits);
+    if (!chunk.ok()) return chunk.status();
+    logits.chunks = {*chunk};
+    logits.gpu = incoming.region->gpu;
+    elsewhere = {chunk->data, chunk->bytes};
+  } else if (incoming.raw) {
+    logits.chunks.reserve(incoming.raw->size());
+    for (const absl::string_view part : *incoming.raw) {
+      logits.chunks.push_back({part.data(), part.size()});
+    }
+    elsewhere = {reinterpret_cast<const void*>(kScattered), TotalBytes(logits.chunks)};
+  }
+  const absl::StatusOr<wire::TensorView> view = wire::View(tensor, field, elsewhere);
+  if (!view.ok()) return view.status();
+  logits.view = *view;
+  if (!elsewhere) {
+    logits.chunks = {
+        {view->data, static_cast<size_t>(view->Extent()) * wire::ElementBytes(view->dtype)}};
+  }
+  if (view->Extent() == 0) logits.chunks.clear();
+  return logits;
+}
+
+void KeepFreedMemory() {
+#ifdef __GLIBC__
+  // A thread's heap is 64 MiB, and the padding keeps an empty one from being unmapped.
+  mallopt(M_TOP_PAD, 64 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+#endif
+}
+
+}  // namespace logitd::rpc

@@ -1,0 +1,276 @@
+// Shared regions, through the client's buffers and on the bare socket. On a machine with a GPU, the
+// tests of BufferTest also run against it.
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <filesystem>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "logitd/client.h"
+#include "proto/local/socket.h"
+#include "tests/server/support/test_server.h"
+
+namespace logitd::testing {
+namespace {
+
+using absl::StatusCode;
+using ::testing::ElementsAre;
+
+constexpr const char* kGreedy = "shaping { top_k { value: 1 } }";
+constexpr const char* kSeeded = "seeding { seed { value: 7 } offset { value: 3 } }";
+
+std::vector<float> Noise(size_t size) {
+  std::mt19937 random(size);
+  std::vector<float> values(size);
+  for (float& value : values) value = static_cast<float>(random() % 4096) / 256;
+  return values;
+}
+
+struct Setting {
+  const char* name;
+  const char* device;
+  BufferKind kind;
+};
+
+class BufferTest : public ::testing::TestWithParam<Setting> {
+ protected:
+  void SetUp() override {
+    auto backends = app::OpenDevices(GetParam().device, 1);
+    if (!backends.ok()) GTEST_SKIP() << backends.status();
+    server_ =
+        app::Server::Start({.listen = "127.0.0.1:0", .admin_listen = ""}, std::move(*backends))
+            .value();
+    client_.emplace(server_->address());
+  }
+
+  Buffer Holding(const std::vector<float>& values) {
+    Buffer buffer = client_->NewBuffer(values.size() * sizeof(float), GetParam().kind).value();
+    EXPECT_EQ(buffer.Write(values.data(), values.size() * sizeof(float)), absl::OkStatus());
+    return buffer;
+  }
+
+  std::unique_ptr<app::Server> server_;
+  std::optional<Client> client_;
+};
+
+INSTANTIATE_TEST_SUITE_P(, BufferTest,
+                         ::testing::Values(Setting{"cpu", "cpu", BufferKind::kHost},
+                                           Setting{"cuda_host", "cuda", BufferKind::kHost},
+                                           Setting{"cuda_gpu", "cuda", BufferKind::kGpu}),
+                         [](const auto& info) { return info.param.name; });
+
+TEST_P(BufferTest, EveryOperationGivesWhatTheCpuGivesInline) {
+  const std::vector<float> values = Noise(1 + 40 * 50'300);
+  const Buffer buffer = Holding(values);
+  const TestServer reference;
+  const Client cpu(reference.address());
+  const auto expect_same = [&]<typename Request>(auto method, const Request& request, int rows) {
+    Logits logits = {.data = &values[1], .rows = rows, .columns = 50'257, .row_stride = 50'300};
+    const auto call = [&](const Client& client) {
+      return (client.*method)(logits, request, {}).value().SerializeAsString();
+    };
+    const std::string expected = call(cpu);
+    EXPECT_TRUE(call(*client_) == expected) << "inline " << request.GetTypeName();
+    logits.data = static_cast<const float*>(buffer.data()) + 1;
+    EXPECT_TRUE(call(*client_) == expected) << "shared " << request.GetTypeName();
+  };
+  const std::string shaped = std::string(kSeeded) + "shaping { top_p { value: 0.9 } }";
+  for (const int rows : {1, 40}) {
+    expect_same(&Client::Sample,
+                Parse<v1::SampleRequest>(shaped + "details { logprobs { value: 2 } }"), rows);
+    expect_same(&Client::Filter, Parse<v1::FilterRequest>("shaping { top_k { value: 9 } }"), rows);
+    expect_same(&Client::TopK, Parse<v1::TopKRequest>("k { value: 100 }"), rows);
+  }
+  expect_same(&Client::Verify,
+              Parse<v1::VerifyRequest>(shaped + "draft_ids { ids { ints { values: [4, 9] } } }"),
+              3);
+}
+
+TEST_P(BufferTest, OneLargeMessageGivesWhatABufferGives) {
+  const std::vector<float> values = Noise(4'000'000);
+  const Buffer buffer = Holding(values);
+  const auto request = Parse<v1::SampleRequest>(std::string(kSeeded) + "n { value: 64 }");
+  EXPECT_EQ(client_->Sample({.data = values.data(), .columns = 4'000'000}, request)->DebugString(),
+            client_->Sample({.data = buffer.data(), .columns = 4'000'000}, request)->DebugString());
+}
+
+TEST_P(BufferTest, FiltersInPlace) {
+  std::vector<float> values = {1, 5, 2, 99, 7, 5, 2, 99};
+  const Buffer buffer = Holding(values);
+  const auto request = Parse<v1::FilterRequest>(std::string(kGreedy) + "in_place: true");
+  Logits logits = {.data = buffer.data(), .rows = 2, .columns = 3, .row_stride = 4};
+  EXPECT_FALSE(client_->Filter(logits, request).value().has_logits());
+  EXPECT_EQ(buffer.Read(values.data(), 32), absl::OkStatus());
+  EXPECT_THAT(values, ElementsAre(-INFINITY, 5, -INFINITY, 99, 7, -INFINITY, -INFINITY, 99));
+  logits.data = values.data();
+  EXPECT_THAT(client_->Filter(logits, request).status(),
+              Fails(StatusCode::kInvalidArgument, "in_place"));
+}
+
+TEST_P(BufferTest, ManyCallersReuseTheirBuffersAndNeverGetAStaleAnswer) {
+  std::vector<std::jthread> callers;
+  callers.reserve(24);
+  for (int caller = 0; caller < 24; ++caller) {
+    callers.emplace_back([this, caller] {
+      std::vector<float> values(5000);
+      const Buffer buffer = Holding(values);
+      for (int call = 0; call < 100; ++call) {
+        const int peak = caller * 100 + call;
+        values[peak] = static_cast<float>(call + 1);
+        ASSERT_EQ(buffer.Write(values.data(), 20'000), absl::OkStatus());
+        const void* data = caller % 4 == 0 ? values.data() : buffer.data();
+        const auto reply =
+            client_->Sample({.data = data, .columns = 5000}, Parse<v1::SampleRequest>(kGreedy));
+        ASSERT_THAT(reply.value().token_ids(), ElementsAre(peak));
+      }
+    });
+  }
+}
+
+TEST_P(BufferTest, CallsEndInRangeWhileTheLogitsAreRewritten) {
+  constexpr int kColumns = 30'000;
+  const std::vector<float> contents[] = {Noise(4 * kColumns), std::vector<float>(4 * kColumns, NAN),
+                                         std::vector<float>(4 * kColumns, -INFINITY)};
+  const Buffer buffer = Holding(contents[0]);
+  const std::jthread scribbler([&](const std::stop_token& stop) {
+    for (int i = 0; !stop.stop_requested(); ++i) {
+      buffer.Write(contents[i % 3].data(), 16 * kColumns).IgnoreError();
+    }
+  });
+  const auto request = Parse<v1::SampleRequest>("shaping { top_p { value: 0.9 } }");
+  for (int call = 0; call < 50; ++call) {
+    const auto reply = client_->Sample({.data = buffer.data(), .rows = 4, .columns = kColumns},
+                                       request, {.allow_failed_rows = true});
+    EXPECT_THAT(reply.value().token_ids(),
+                ::testing::Each(::testing::AllOf(::testing::Ge(-1), ::testing::Lt(kColumns))));
+  }
+}
+
+TEST_P(BufferTest, RowsPastItsEndAreRefused) {
+  const Buffer buffer = Holding({1});
+  const auto columns = static_cast<int64_t>(buffer.size() / sizeof(float));
+  EXPECT_THAT(client_->Sample({.data = buffer.data(), .rows = 2, .columns = columns}, {}).status(),
+              Fails(StatusCode::kInvalidArgument, "pass the region's"));
+}
+
+class RegionTest : public ::testing::Test {
+ protected:
+  static constexpr size_t kQuota = 1 << 20;
+
+  // A connection with a region of 4,096 bytes.
+  local::Socket Open() {
+    local::Socket socket = local::Socket::Connect(path_).value();
+    EXPECT_TRUE(socket.Send(local::Frame(Parse<v1::OpenRegionRequest>("bytes: 4096"))).ok());
+    EXPECT_TRUE(socket.Receive(1024, {}, &descriptor_).ok());
+    return socket;
+  }
+
+  static std::string Request(const std::string& span) {
+    return local::Frame(Parse<v1::StreamRequest>(
+        "id: 5 sample { logits { dtype: DATA_TYPE_F32 region {" + span + "} } }"));
+  }
+
+  static absl::Status Ask(local::Socket& socket, const std::string& frame) {
+    EXPECT_TRUE(socket.Send(frame).ok());
+    v1::StreamResponse reply;
+    EXPECT_TRUE(reply.ParseFromString(std::string(socket.Receive(4096).value())));
+    return {static_cast<StatusCode>(reply.error().code()), reply.error().message()};
+  }
+
+  void AwaitWholeQuota() {
+    while (!client_.NewBuffer(kQuota).ok()) std::this_thread::yield();
+  }
+
+  TestServer server_{{.max_region_bytes = kQuota}};
+  Client client_{server_.address()};
+  std::string path_ = client_.GetInfo().value().region_socket();
+  local::Descriptor descriptor_;
+};
+
+TEST_F(RegionTest, SpansOutsideTheRegionAreRefusedAndTheConnectionLivesOn) {
+  local::Socket socket = Open();
+  for (const char* span : {"offset: 18446744073709551608 size: 16", "offset: 4088 size: 16",
+                           "offset: 8 size: 18446744073709551608"}) {
+    EXPECT_THAT(Ask(socket, Request(span)), Fails(StatusCode::kInvalidArgument, "region's 4096"));
+  }
+  EXPECT_THAT(Ask(socket, Request("offset: 2 size: 16")),
+              Fails(StatusCode::kInvalidArgument, "not aligned"));
+  EXPECT_THAT(Ask(socket, std::string("\1\0\0\0\xff", 5)),
+              Fails(StatusCode::kInvalidArgument, "does not parse"));
+  EXPECT_EQ(Ask(socket, Request("offset: 4080 size: 16")), absl::OkStatus());
+  EXPECT_THAT(Ask(socket, "\xff\xff\xff\xff"), Fails(StatusCode::kResourceExhausted, "limit"));
+}
+
+TEST_F(RegionTest, CannotBeResizedOrReachedByOtherUsers) {
+  const local::Socket socket = Open();
+  for (const off_t size : {0, 8192}) EXPECT_NE(ftruncate(descriptor_.get(), size), 0);
+  EXPECT_EQ(std::filesystem::status(std::filesystem::path(path_).parent_path()).permissions(),
+            std::filesystem::perms::owner_all);
+}
+
+TEST_F(RegionTest, CountsAgainstTheQuotaUntilItIsDropped) {
+  for (const size_t bytes : {kQuota + 1, ~size_t{0}}) {
+    EXPECT_THAT(client_.NewBuffer(bytes).status(),
+                Fails(StatusCode::kResourceExhausted, "max_region_bytes"));
+  }
+  EXPECT_THAT(client_.NewBuffer(0).status(), Fails(StatusCode::kInvalidArgument, "positive"));
+  {
+    const Buffer all = client_.NewBuffer(kQuota).value();
+    EXPECT_EQ(client_.NewBuffer(1).status().code(), StatusCode::kResourceExhausted);
+  }
+  AwaitWholeQuota();
+}
+
+TEST_F(RegionTest, OutlivesItsCallerUntilTheWorkEnds) {
+  server_.gate().Hold();
+  EXPECT_TRUE(Open().Send(Request("size: 4096")).ok());
+  descriptor_ = {};
+  server_.gate().AwaitArrivals(1);
+  EXPECT_EQ(client_.NewBuffer(kQuota).status().code(), StatusCode::kResourceExhausted);
+  server_.gate().Release();
+  AwaitWholeQuota();
+}
+
+TEST_F(RegionTest, ALateReplyIsNotTakenForTheNextCalls) {
+  const Buffer buffer = client_.NewBuffer(16).value();
+  static_cast<float*>(buffer.data())[3] = 1;
+  const auto sample = [&](int columns, absl::Duration timeout) {
+    return client_.Sample({.data = buffer.data(), .columns = columns},
+                          Parse<v1::SampleRequest>(kGreedy), {.timeout = timeout});
+  };
+  server_.gate().Hold();
+  EXPECT_EQ(sample(2, absl::Milliseconds(20)).status().code(), StatusCode::kDeadlineExceeded);
+  server_.gate().Release();
+  EXPECT_THAT(sample(4, absl::Minutes(1)).value().token_ids(), ElementsAre(3));
+}
+
+TEST_F(RegionTest, EndsWithItsServer) {
+  const Buffer buffer = client_.NewBuffer(16).value();
+  server_.server().RequestStop();
+  EXPECT_EQ(server_.server().Wait(), absl::OkStatus());
+  EXPECT_EQ(client_.Sample({.data = buffer.data(), .columns = 4}, {}).status().code(),
+            StatusCode::kUnavailable);
+  EXPECT_FALSE(std::filesystem::exists(path_));
+}
+
+TEST(RegionSocketTest, IsNeverStolenAndCanBeTurnedOff) {
+  const TempFolder folder;
+  TestServer first({.region_socket = folder.Path("regions")});
+  EXPECT_THAT(
+      app::Server::Start(
+          {.listen = "127.0.0.1:0", .admin_listen = "", .region_socket = folder.Path("regions")},
+          FakeBackends(first.gate()))
+          .status(),
+      Fails(StatusCode::kFailedPrecondition, "--region_socket"));
+  EXPECT_TRUE(Client(first.address()).NewBuffer(1).ok());
+  EXPECT_THAT(Client(first.address()).NewBuffer(1, BufferKind::kGpu).status(),
+              Fails(StatusCode::kFailedPrecondition, "no GPU"));
+  const TestServer off({.region_socket = ""});
+  EXPECT_THAT(Client(off.address()).NewBuffer(1).status(),
+              Fails(StatusCode::kFailedPrecondition, "offers no shared memory"));
+}
+
+}  // namespace
+}  // namespace logitd::testing
