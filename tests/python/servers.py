@@ -22,7 +22,9 @@ def running_server(*flags):
         log = Path(folder, "log")
         with log.open("w") as output:
             command = [binary, "--listen=127.0.0.1:0", "--admin_listen=", "--device=cpu", *flags]
-            server = subprocess.Popen(command, stdout=output, stderr=output)
+            server = subprocess.Popen(
+                command, stdout=output, stderr=output, env=os.environ | {"TMPDIR": folder}
+            )
         try:
             deadline = time.monotonic() + 60
             while not (found := re.search(r"listening on (\S+)\n", log.read_text())):

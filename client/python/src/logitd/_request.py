@@ -122,8 +122,15 @@ class Request:
     )
 
     def __init__(
-        self, operation: Operation, memory: Memory, source: Any, params: Any, options: Fields
+        self,
+        operation: Operation,
+        memory: Memory,
+        source: Any,
+        params: Any,
+        options: Fields,
+        shared: Matrix | None = None,
     ) -> None:
+        """`shared` describes `source` if that lies in a server's region, and so is not read."""
         self.operation = operation
         self.memory = memory
         self.params = params
@@ -134,7 +141,9 @@ class Request:
                 source = np.array(source, np.float32)
             if operation is VERIFY:
                 source = flatten_chains(source)
-            scores, self.copied = read.read_matrix(memory, source, read.SCORES)
+            scores, self.copied = (
+                (shared, False) if shared else read.read_matrix(memory, source, read.SCORES)
+            )
         except _BAD_ARGUMENT as error:
             raise InvalidArgumentError(f"{operation.input_name}: {error}") from None
         self.scores = scores
@@ -237,6 +246,8 @@ class Request:
         return result
 
     def _as_tensor(self, name: str, array: Array) -> Array:
+        if is_tensor(array):  # A shared GPU buffer that was filtered in place.
+            return array
         torch = loaded_torch()
         tensor = torch.from_numpy(array)
         if self.operation is FILTER and name == "logits" and array.dtype == np.int16:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from logitd._fields import Array, Fields, Lists, Matrix, PerRow
+from logitd._region import Region, address_of
 from logitd._request import Request
 from logitd._split import Piece
 from logitd.v1 import sampler_pb2, tensor_pb2
@@ -34,9 +35,11 @@ _PATHS = {
 }
 # The server works these out for itself, or has no use for them.
 _WIDTHS = {"chains", "draws", "kept_width", "output_stride", "sequences", "top_width", "width"}
-_NOT_SENT = _WIDTHS | {"failed_token", "has_threshold"}
+_NOT_SENT = _WIDTHS | {"failed_token", "has_threshold", "scores"}
 _DETAILS = {"logprobs": "token_logprobs", "entropy": "entropies"}
 _RAW = tensor_pb2.Tensor.DESCRIPTOR.fields_by_name["raw"].number
+_LOGITS = sampler_pb2.SampleRequest.LOGITS_FIELD_NUMBER
+_ENVELOPE = 16
 _REPLY_OVERHEAD = 32 << 10
 
 
@@ -49,6 +52,11 @@ def _field_header(number: int, length: int) -> bytes:
             value >>= 7
         header.append(value)
     return bytes(header)
+
+
+def operation_header(name: str, length: int) -> bytes:
+    """What makes an operation's request of that length a StreamRequest."""
+    return _field_header(sampler_pb2.StreamRequest.DESCRIPTOR.fields_by_name[name].number, length)
 
 
 def _compact(lists: Lists) -> Lists:
@@ -75,25 +83,57 @@ class Encoder:
 
     Protobuf would copy each tensor into the message and again out of it. So the message goes
     without their data, which follows in further occurrences of the same fields: parsers merge them.
+    The logits come whole in one occurrence, which is what lets the server leave them in place.
     """
 
-    def __init__(self, request: Request, fields: Fields) -> None:
-        self._message = _REQUESTS[request.operation.name]()
+    def __init__(self, request: Request, fields: Fields, region: Region | None = None) -> None:
+        self.name = request.operation.name
+        self._message = _REQUESTS[self.name]()
         self._parts: list[Any] = []
         self._part_bytes = 0
+        self.logit_bytes = 0  # Of those in the region.
+        if region is None:
+            self._put_logits(fields["scores"])
+        else:
+            self._put_shared(
+                getattr(self._message, request.operation.input_name), fields["scores"], region
+            )
+            if request.plan.inplace:
+                self._message.in_place = True
         if "mask_index" in fields and "bitmask" in fields:
             fields = {**fields, **_used_masks(fields["bitmask"], fields["mask_index"])}
         for name, value in fields.items():
             if name not in _NOT_SENT:
-                self._put(
-                    self._path(request.operation.input_name if name == "scores" else name), value
-                )
+                self._put(self._path(name), value)
 
     def size(self) -> int:
         return int(self._message.ByteSize()) + self._part_bytes
 
-    def serialize(self) -> bytes:
-        return b"".join([self._message.SerializeToString(), *self._parts])
+    def serialize(self, before: bytes = b"") -> bytes:
+        return b"".join([before, self._message.SerializeToString(), *self._parts])
+
+    def enveloped(self, number: int = 0) -> bytes:
+        """As a StreamRequest with that ID."""
+        start = sampler_pb2.StreamRequest(id=number).SerializeToString()
+        return self.serialize(start + operation_header(self.name, self.size()))
+
+    def _put_logits(self, logits: Matrix) -> None:
+        array = logits.array.reshape(logits.rows, logits.columns)
+        tensor = tensor_pb2.Tensor(dtype=_DTYPES[logits.dtype], shape=array.shape)
+        header = tensor.SerializeToString() + _field_header(_RAW, array.nbytes)
+        self._append(_field_header(_LOGITS, len(header) + array.nbytes) + header, array)
+
+    def _put_shared(self, tensor: Any, logits: Matrix, region: Region) -> None:
+        tensor.dtype = _DTYPES[logits.dtype]
+        tensor.shape.extend((logits.rows, logits.columns))
+        tensor.row_stride = logits.row_stride
+        elements = (logits.rows - 1) * logits.row_stride + logits.columns
+        tensor.region.offset = address_of(logits.array) - region.address
+        tensor.region.size = self.logit_bytes = elements * logits.array.itemsize
+
+    def _append(self, header: bytes, array: Array) -> None:
+        self._parts += [header, array] if array.flags.c_contiguous else [header, *array]
+        self._part_bytes += len(header) + array.nbytes
 
     def _path(self, name: str) -> tuple[str, ...]:
         members = self._message.DESCRIPTOR.fields_by_name
@@ -146,8 +186,7 @@ class Encoder:
         header = b""
         for number in reversed([*numbers, _RAW]):
             header = _field_header(number, len(header) + array.nbytes) + header
-        self._parts += [header, array] if array.flags.c_contiguous else [header, *array]
-        self._part_bytes += len(header) + array.nbytes
+        self._append(header, array)
 
 
 def _used_masks(bitmask: Matrix, index: Array) -> Fields:
@@ -186,14 +225,17 @@ def load(request: Request, piece: Piece, encoder: Encoder, limits: Any) -> float
     for name, output in request.plan.outputs.items():
         element = {"tokens": 10, "status": 40}.get(name, 2 if "16" in output.dtype else 4)
         reply += rows * math.prod(output.shape[1:]) * element
-    if request.plan.inplace:
+    if request.plan.inplace and not encoder.logit_bytes:
         reply += scores.array.nbytes
     if "draft_ids" in fields:
         reply += 40 * rows * (fields["draft_ids"].max_length + 1)
     longest = max((v.max_length for v in fields.values() if isinstance(v, Lists)), default=0)
     shares = [
         (scores.rows, limits.max_rows),
-        (max(encoder.size(), reply + _REPLY_OVERHEAD), limits.max_message_bytes),
+        (
+            max(encoder.size() + _ENVELOPE, encoder.logit_bytes, reply + _REPLY_OVERHEAD),
+            limits.max_message_bytes,
+        ),
         (scores.rows * longest, limits.max_list_ids),
         (scores.rows * scores.columns * fields.get("draws", 1), limits.max_drawn_logits),
     ]
@@ -225,6 +267,8 @@ def read_reply(request: Request, piece: Piece, reply: Any, outputs: dict[str, Ar
     """Copies a piece's reply into its rows of `outputs`, which may be wider than the reply."""
     rows = piece.rows.stop - piece.rows.start
     for name, whole in outputs.items():
+        if name == "logits" and not reply.HasField(name):  # They were written in their region.
+            continue
         target = np.atleast_2d(whole)[piece.rows] if name == "logits" else whole[piece.rows]
         array = _reply_array(reply, name, rows)
         if array is not None and array.ndim > target.ndim:

@@ -43,6 +43,8 @@ _OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_reconnect_backoff_ms", 1000),
     ("grpc.dns_min_time_between_resolutions_ms", 5000),
 ]
+# A connection of its own, and no buffer for retries, which the clients make as unary calls.
+_STREAM_OPTIONS = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,8 +106,9 @@ class Dialer:
         if credentials is not None and credentials.tls_server_name is not None:
             self._options.append(("grpc.ssl_target_name_override", credentials.tls_server_name))
 
-    def open(self, api: Any) -> Any:
+    def open(self, api: Any, *, for_streams: bool = False) -> Any:
         """`api` is the module `grpc` or `grpc.aio`."""
+        options = self._options + (_STREAM_OPTIONS if for_streams else [])
         if self._credentials is None:
-            return api.insecure_channel(self._target, self._options)
-        return api.secure_channel(self._target, self._credentials, self._options)
+            return api.insecure_channel(self._target, options)
+        return api.secure_channel(self._target, self._credentials, options)

@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import time
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from logitd import _wire
 from logitd._fields import Array
-from logitd._memory import HOST
-from logitd._operations import FILTER, SAMPLE, TOP_K, VERIFY, Operation, seconds
-from logitd._request import Request
-from logitd._split import Piece, split
+from logitd._operations import FILTER, SAMPLE, TOP_K, VERIFY, Operation
+from logitd._protocol import CONNECTIONS, Exchange, Protocol, Shared, Spread, Unary
 from logitd.channel import Credentials, Dialer
-from logitd.errors import InvalidArgumentError, RpcError
 from logitd.results import Info
 from logitd.sampler import Sampler
-from logitd.v1 import sampler_pb2, sampler_pb2_grpc
+from logitd.v1 import sampler_pb2_grpc
 
 if TYPE_CHECKING:
     from typing import Self
@@ -41,10 +36,6 @@ if TYPE_CHECKING:
 
 DEFAULT_TARGET = "127.0.0.1:50051"
 DEFAULT_TIMEOUT = 30.0
-_METHODS = {SAMPLE: "Sample", FILTER: "Filter", TOP_K: "TopK", VERIFY: "Verify"}
-
-# Yields each RPC to make as (method, request, timeout), is sent its reply, and returns the result.
-Exchange = Generator[tuple[str, bytes, float], Any, Any]
 
 
 class _SerializedRequests:
@@ -56,8 +47,8 @@ class _SerializedRequests:
     def unary_unary(self, method: str, response_deserializer: Any, **_: Any) -> Any:
         return self._channel.unary_unary(method, response_deserializer=response_deserializer)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._channel, name)
+    def stream_stream(self, method: str, response_deserializer: Any, **_: Any) -> Any:
+        return self._channel.stream_stream(method, response_deserializer=response_deserializer)
 
 
 def _stub(channel: Any) -> Any:
@@ -65,64 +56,14 @@ def _stub(channel: Any) -> Any:
     return stub_class(_SerializedRequests(channel))
 
 
-class _Protocol:
-    """Everything about talking to a server except waiting for it, which the two clients do."""
-
-    def __init__(self, target: str, timeout: float) -> None:
-        try:
-            self._timeout = seconds(timeout)
-        except (TypeError, ValueError) as error:
-            raise InvalidArgumentError(f"timeout: {error}") from None
-        self.target = target
-        self._limits: sampler_pb2.Limits | None = None
-        self.closed = False
-
-    def info(self) -> Exchange:
-        reply = yield "GetInfo", b"", self._timeout
-        devices = [_members(device) for device in reply.devices]
-        return Info(reply.version, reply.backend, devices, _members(reply.limits))
-
-    def call(self, operation: Operation, source: Any, params: Any, options: Any) -> Exchange:
-        request = Request(operation, HOST, source, params, options)
-        deadline = time.monotonic() + (request.plan.timeout or self._timeout)
-        limits = self._limits
-        if limits is None:
-            info = yield "GetInfo", b"", deadline - time.monotonic()
-            limits = self._limits = info.limits
-        latest: tuple[Piece, _wire.Encoder] | None = None
-
-        def encode(piece: Piece) -> _wire.Encoder:
-            nonlocal latest
-            if latest is None or latest[0] is not piece:
-                latest = piece, _wire.Encoder(request, piece.fields)
-            return latest[1]
-
-        method = _METHODS[operation]
-        outputs = request.new_outputs()
-        reasons = {}
-        for piece in split(request, lambda part: _wire.load(request, part, encode(part), limits)):
-            reply = yield method, encode(piece).serialize(), deadline - time.monotonic()
-            _wire.read_reply(request, piece, reply, outputs)
-            reasons.update({piece.rows.start + fault.row: fault.message for fault in reply.faults})
-        return request.result(outputs, lambda _: reasons)
-
-    @contextlib.contextmanager
-    def errors(self) -> Iterator[None]:
-        """Raises logitd's errors in place of gRPC's."""
-        if self.closed:
-            raise RpcError("CANCELLED", "the client is closed")
-        try:
-            yield
-        except grpc.RpcError as error:
-            if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
-                raise InvalidArgumentError(error.details()) from None
-            self._limits = None  # The next call may reach a server with other limits.
-            message = f"logitd at {self.target}: {error.details()}"
-            raise RpcError(error.code().name, message) from None
-
-
-def _members(message: Any) -> dict[str, Any]:
-    return {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
+@contextlib.contextmanager
+def _unless_unavailable() -> Iterator[None]:
+    """What such a stream leaves unanswered is sent again."""
+    try:
+        yield
+    except grpc.RpcError as error:
+        if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+            raise
 
 
 class Client(Sampler):
@@ -140,10 +81,21 @@ class Client(Sampler):
         timeout: float = DEFAULT_TIMEOUT,
         credentials: Credentials | None = None,
     ) -> None:
-        self._protocol = _Protocol(target, timeout)
+        self._protocol = Protocol(target, timeout)
         self._dialer = Dialer(target, credentials)
         self._channel = self._dialer.open(grpc)
         self._stub = _stub(self._channel)
+        # They connect when a large batch first needs them.
+        self._spare = [self._dialer.open(grpc, for_streams=True) for _ in range(CONNECTIONS)]
+
+    def buffer(self, shape: int | Sequence[int], dtype: Any, device: Any = "cpu") -> Array:
+        """A zeroed array in memory that is shared with a server on this machine.
+
+        Logits that lie in it, or in a view of it, are not sent. It is a tensor if `dtype` is
+        torch's, and then `device` may be a GPU. Calls first wait for the GPU's queued work, and
+        take turns on one buffer. It is freed with its last view, and does not survive its server.
+        """
+        return self._drive(self._protocol.buffer(shape, dtype, device))
 
     def info(self) -> Info:
         info: Info = self._drive(self._protocol.info())
@@ -151,9 +103,12 @@ class Client(Sampler):
 
     def close(self) -> None:
         self._protocol.closed = True
-        self._channel.close()
+        for channel in (self._channel, *self._spare):
+            channel.close()
 
     def _run(self, operation: Operation, source: Any, params: Params | None, options: Any) -> Any:
+        if operation is SAMPLE and (result := self._protocol.repeat(source, params, options)):
+            return result
         return self._drive(self._protocol.call(operation, source, params, options))
 
     def _drive(self, exchange: Exchange) -> Any:
@@ -161,10 +116,31 @@ class Client(Sampler):
         with self._protocol.errors():
             while True:
                 try:
-                    method, request, timeout = exchange.send(reply)
+                    errand = exchange.send(reply)
                 except StopIteration as finished:
                     return finished.value
-                reply = getattr(self._stub, method)(request, timeout=timeout)
+                reply = self._do(errand)
+
+    def _do(self, errand: Unary | Spread | Shared) -> Any:
+        if isinstance(errand, Unary):
+            return getattr(self._stub, errand.method)(errand.request, timeout=errand.timeout)
+        if isinstance(errand, Shared):
+            return errand.work()
+        # gRPC gives each stream a thread that takes its requests.
+        streams = [
+            _stub(channel).Stream(share, timeout=errand.timeout)
+            for channel, share in zip(self._spare, errand.shares, strict=False)
+        ]
+        replies = []
+        try:
+            for stream in streams:
+                with _unless_unavailable():
+                    for reply in stream:
+                        replies.append(reply)
+        finally:
+            for stream in streams:
+                stream.cancel()
+        return replies
 
 
 class AsyncClient:
@@ -180,12 +156,17 @@ class AsyncClient:
         timeout: float = DEFAULT_TIMEOUT,
         credentials: Credentials | None = None,
     ) -> None:
-        self._protocol = _Protocol(target, timeout)
+        self._protocol = Protocol(target, timeout)
         self._dialer = Dialer(target, credentials)
         # A channel belongs to one event loop, so it is opened by the first call in that loop.
         self._loop: asyncio.AbstractEventLoop | None = None
         self._channel: Any = None
         self._stub: Any = None
+        self._spare: list[Any] = []
+
+    async def buffer(self, shape: int | Sequence[int], dtype: Any, device: Any = "cpu") -> Array:
+        """See `Client.buffer`."""
+        return await self._drive(self._protocol.buffer(shape, dtype, device))
 
     async def sample(
         self, logits: Scores, params: Params | None = None, **options: Unpack[SampleOptions]
@@ -229,7 +210,8 @@ class AsyncClient:
         """Releases the connection."""
         self._protocol.closed = True
         if self._loop is asyncio.get_running_loop():
-            await self._channel.close()
+            for channel in (self._channel, *self._spare):
+                await channel.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -240,6 +222,9 @@ class AsyncClient:
     def _connected(self) -> Any:
         if self._loop is not (loop := asyncio.get_running_loop()):
             self._channel = self._dialer.open(grpc.aio)
+            self._spare = [
+                self._dialer.open(grpc.aio, for_streams=True) for _ in range(CONNECTIONS)
+            ]
             self._loop, self._stub = loop, _stub(self._channel)
         return self._stub
 
@@ -251,7 +236,28 @@ class AsyncClient:
         with self._protocol.errors():
             while True:
                 try:
-                    method, request, timeout = exchange.send(reply)
+                    errand = exchange.send(reply)
                 except StopIteration as finished:
                     return finished.value
-                reply = await getattr(self._connected(), method)(request, timeout=timeout)
+                reply = await self._do(errand)
+
+    async def _do(self, errand: Unary | Spread | Shared) -> Any:
+        stub = self._connected()
+        if isinstance(errand, Unary):
+            return await getattr(stub, errand.method)(errand.request, timeout=errand.timeout)
+        if isinstance(errand, Shared):
+            return await asyncio.to_thread(errand.work)
+        streams = [
+            _stub(channel).Stream(share, timeout=errand.timeout)
+            for channel, share in zip(self._spare, errand.shares, strict=False)
+        ]
+        replies = []
+        try:
+            for stream in streams:
+                with _unless_unavailable():
+                    async for reply in stream:
+                        replies.append(reply)
+        finally:
+            for stream in streams:
+                stream.cancel()
+        return replies

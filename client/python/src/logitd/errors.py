@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import grpc
+
 from logitd.results import Status
 
 _CAUSES = {
@@ -38,6 +40,14 @@ class RpcError(Error):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.args[1]}"
+
+
+def error_for(code: int, message: str) -> Error:
+    """The exception for a gRPC status."""
+    if code == grpc.StatusCode.INVALID_ARGUMENT.value[0]:
+        return InvalidArgumentError(message)
+    names = {status.value[0]: status.name for status in grpc.StatusCode}
+    return RpcError(names.get(code, "UNKNOWN"), message)
 
 
 class RowError(Error):

@@ -1,0 +1,205 @@
+"""Everything about talking to a server except waiting for it, which the two clients do."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import time
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, NamedTuple
+
+import grpc
+
+from logitd import _wire
+from logitd._fields import Fields, Matrix
+from logitd._memory import HOST, cuda_memory, is_array
+from logitd._operations import SAMPLE, VERIFY, Operation, flatten_chains, seconds
+from logitd._reader import SCORES, read_matrix
+from logitd._region import Region, address_of, new_buffer
+from logitd._repeat import Repeat, is_repeatable, repeat_key
+from logitd._request import Request
+from logitd._split import Piece, split
+from logitd.errors import InvalidArgumentError, RpcError, error_for
+from logitd.results import Info, SampleResult
+from logitd.v1 import sampler_pb2
+
+CONNECTIONS = 4
+_PIECE_BYTES = 4 << 20
+_MAX_REPEATS = 1024
+_METHODS = {"sample": "Sample", "filter": "Filter", "top_k": "TopK", "verify": "Verify"}
+
+
+class Unary(NamedTuple):
+    method: str
+    request: bytes
+    timeout: float
+
+
+class Spread(NamedTuple):
+    """The StreamRequests for each connection. Its answer is all the replies that came."""
+
+    shares: list[Iterator[bytes]]
+    timeout: float
+
+
+class Shared(NamedTuple):
+    """Blocks on a region's connection."""
+
+    work: Callable[[], Any]
+
+
+# Yields errands, is sent the answer to each, and returns the result.
+Exchange = Generator[Unary | Spread | Shared, Any, Any]
+
+
+def _members(message: Any) -> dict[str, Any]:
+    return {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
+
+
+def _send_inline(encoders: list[_wire.Encoder], deadline: float) -> Exchange:
+    """A lone request goes as a unary call, which in grpcio costs less than a stream's threads."""
+    replies = {}
+    if len(encoders) > 1:
+        numbered = list(enumerate(encoders, 1))
+        shares: list[Iterator[bytes]] = [
+            (encoder.enveloped(number) for number, encoder in numbered[first::CONNECTIONS])
+            for first in range(min(len(encoders), CONNECTIONS))
+        ]
+        for reply in (yield Spread(shares, deadline - time.monotonic())):
+            if not reply.HasField("error"):
+                replies[reply.id] = getattr(reply, encoders[0].name)
+            elif reply.error.code != grpc.StatusCode.UNAVAILABLE.value[0]:
+                raise error_for(reply.error.code, reply.error.message)
+    for number, encoder in enumerate(encoders, 1):
+        if number not in replies:
+            method = _METHODS[encoder.name]
+            replies[number] = yield Unary(method, encoder.serialize(), deadline - time.monotonic())
+    return [replies[number] for number in sorted(replies)]
+
+
+def _send_shared(encoders: list[_wire.Encoder], region: Region, deadline: float) -> list[Any]:
+    return [
+        getattr(region.exchange(encoder.enveloped(), deadline - time.monotonic()), encoder.name)
+        for encoder in encoders
+    ]
+
+
+class Protocol:
+    def __init__(self, target: str, timeout: float) -> None:
+        try:
+            self._timeout = seconds(timeout)
+        except (TypeError, ValueError) as error:
+            raise InvalidArgumentError(f"timeout: {error}") from None
+        self.target = target
+        self._limits: sampler_pb2.Limits | None = None
+        # Replaced and never changed, so that threads can read it without a lock.
+        self._regions: tuple[weakref.ref[Region], ...] = ()
+        self._repeats: dict[Any, tuple[weakref.ref[Region], Repeat]] = {}
+        self._lock = threading.Lock()
+        self.closed = False
+
+    def info(self) -> Exchange:
+        reply = yield Unary("GetInfo", b"", self._timeout)
+        devices = [_members(device) for device in reply.devices]
+        return Info(reply.version, reply.backend, devices, _members(reply.limits))
+
+    def buffer(self, shape: Any, dtype: Any, device: Any) -> Exchange:
+        info = yield Unary("GetInfo", b"", self._timeout)
+        # On the caller's thread, whose current GPU it uses.
+        region, array = new_buffer(info.region_socket, shape, dtype, device, self._timeout)
+        with self._lock:
+            self._regions = (*(live for live in self._regions if live()), weakref.ref(region))
+        return array
+
+    def repeat(self, source: Any, params: Any, options: Fields) -> SampleResult | None:
+        """Serves a Sample call on a buffer that is like an earlier one, or gives None."""
+        if not self._repeats or self.closed or not is_array(source):
+            return None
+        known = self._repeats.get(repeat_key(source, params, options))
+        if known is None or (region := known[0]()) is None:
+            return None
+        return known[1](region, options)
+
+    def call(self, operation: Operation, source: Any, params: Any, options: Any) -> Exchange:
+        region, shared = self._locate(operation, source)
+        request = Request(operation, HOST, source, params, options, shared)
+        timeout = request.plan.timeout or self._timeout
+        deadline = time.monotonic() + timeout
+        limits = self._limits
+        if limits is None:
+            info = yield Unary("GetInfo", b"", timeout)
+            limits = self._limits = info.limits
+        latest: tuple[Piece, _wire.Encoder] | None = None
+
+        def encode(piece: Piece) -> _wire.Encoder:
+            nonlocal latest
+            if latest is None or latest[0] is not piece:
+                latest = piece, _wire.Encoder(request, piece.fields, region)
+            return latest[1]
+
+        def load(piece: Piece) -> float:
+            bulk = 0 if region else piece.fields["scores"].array.nbytes / _PIECE_BYTES
+            return max(_wire.load(request, piece, encode(piece), limits), bulk)
+
+        pieces = [(piece, encode(piece)) for piece in split(request, load)]
+        encoders = [encoder for _, encoder in pieces]
+        if region is None:
+            replies = yield from _send_inline(encoders, deadline)
+        else:
+            replies = yield Shared(functools.partial(_send_shared, encoders, region, deadline))
+        outputs = request.new_outputs()
+        reasons = {}
+        for (piece, _), reply in zip(pieces, replies, strict=True):
+            _wire.read_reply(request, piece, reply, outputs)
+            reasons.update({piece.rows.start + fault.row: fault.message for fault in reply.faults})
+        if region and operation is SAMPLE and len(pieces) == 1 and is_repeatable(request):
+            self._remember(request, region, Repeat(request, encoders[0], timeout))
+        return request.result(outputs, lambda _: reasons)
+
+    def _remember(self, request: Request, region: Region, repeat: Repeat) -> None:
+        if len(self._repeats) >= _MAX_REPEATS:
+            self._repeats = {}
+        if key := repeat_key(request.source, request.params, request.options):
+            self._repeats[key] = weakref.ref(region), repeat
+
+    def _locate(self, operation: Operation, source: Any) -> tuple[Region | None, Matrix | None]:
+        """The region that holds the logits, if the server can read them as they lie there."""
+        if not self._regions or not is_array(source):
+            return None, None
+        source = flatten_chains(source) if operation is VERIFY else source
+        address = address_of(source)
+        for reference in self._regions:
+            region = reference()
+            if region is not None and 0 <= address - region.address < region.size:
+                break
+        else:
+            return None, None
+        if region.gpu is not None:
+            region.gpu.synchronize()  # The logits may yet have to be copied and sent inline.
+        memory = cuda_memory(source.get_device()) if getattr(source, "is_cuda", False) else HOST
+        try:
+            matrix, copied = read_matrix(memory, source, SCORES)
+        except (TypeError, ValueError):  # Request will find it again, and say so.
+            return None, None
+        if copied or not matrix.rows or not 0 < matrix.columns <= matrix.row_stride:
+            return None, None
+        return region, matrix
+
+    @contextlib.contextmanager
+    def errors(self) -> Iterator[None]:
+        """Raises logitd's errors in place of gRPC's."""
+        if self.closed:
+            raise RpcError("CANCELLED", "the client is closed")
+        try:
+            yield
+        except RpcError:
+            self._limits = None  # The next call may reach a server with other limits.
+            raise
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
+                raise InvalidArgumentError(error.details()) from None
+            self._limits = None
+            message = f"logitd at {self.target}: {error.details()}"
+            raise RpcError(error.code().name, message) from None
