@@ -19,12 +19,12 @@ target_link_libraries(logitd_telemetry
 
 logitd_layer(logitd_engine engine engine.cc fusion.cc)
 target_link_libraries(logitd_engine
-  PUBLIC logitd_api absl::strings absl::time Threads::Threads
+  PUBLIC logitd_admission logitd_api absl::strings absl::time Threads::Threads
   PRIVATE logitd_rules absl::inlined_vector)
 
 logitd_layer(logitd_rpc rpc
   dispatch.cc incoming.cc outputs.cc reactors.cc reply.cc service.cc strict.cc)
-target_link_libraries(logitd_rpc PUBLIC logitd_engine logitd_wire)
+target_link_libraries(logitd_rpc PUBLIC logitd_engine logitd_metrics logitd_wire)
 
 logitd_layer(logitd_regions regions listener.cc session.cc)
 target_link_libraries(logitd_regions PUBLIC logitd_local logitd_rpc)

@@ -30,6 +30,10 @@ std::string Describe(const absl::Status& status, const Invocation& invocation) {
                       status.message());
 }
 
+Client Connect(const Invocation& invocation) {
+  return Client(invocation.target, {.credentials = invocation.credentials});
+}
+
 ExitCode Print(const std::string& text) {
   return std::cout << text << std::flush ? kSuccess : Fail("cannot write to standard output");
 }
@@ -80,7 +84,7 @@ ExitCode Operate(const Invocation& invocation) {
     return Fail(built.message());
   }
   auto reply =
-      Client(invocation.target)
+      Connect(invocation)
           .Send(std::move(request), {.timeout = invocation.timeout, .allow_failed_rows = true});
   if (!reply.ok()) return Fail(Describe(reply.status(), invocation));
   if (!invocation.output.empty() && !(std::ofstream(invocation.output, std::ios::binary)
@@ -93,12 +97,12 @@ ExitCode Operate(const Invocation& invocation) {
 }
 
 ExitCode Info(const Invocation& invocation) {
-  auto info = Client(invocation.target).GetInfo({.timeout = invocation.timeout});
+  auto info = Connect(invocation).GetInfo({.timeout = invocation.timeout});
   return info.ok() ? PrintReply(*info, invocation) : Fail(Describe(info.status(), invocation));
 }
 
 ExitCode Health(const Invocation& invocation) {
-  const auto health = CheckHealth(Client(invocation.target), invocation.timeout);
+  const auto health = CheckHealth(Connect(invocation), invocation.timeout);
   if (!health.ok()) return Fail(Describe(health.status(), invocation));
   const ExitCode printed =
       Print(invocation.json ? absl::StrCat(R"({"status":")", *health, "\"}\n") : *health + "\n");
@@ -109,8 +113,7 @@ ExitCode Smoke(const Invocation& invocation) {
   bool passed = true;
   std::string text;
   google::protobuf::Struct json;
-  for (const auto& [check, status] :
-       RunSmokeChecks(Client(invocation.target), invocation.timeout)) {
+  for (const auto& [check, status] : RunSmokeChecks(Connect(invocation), invocation.timeout)) {
     passed = passed && status.ok();
     const std::string outcome = status.ok() ? "ok" : Describe(status, invocation);
     absl::StrAppend(&text, status.ok() ? "ok    " : "FAIL  ", check,
@@ -134,7 +137,7 @@ ExitCode Run(const Invocation& invocation) {
   }
   if (invocation.arguments.size() > 1 || !invocation.parameters.empty() ||
       !invocation.output.empty()) {
-    return Fail(absl::StrCat(command, " takes only --target, --timeout and --json"));
+    return Fail(absl::StrCat(command, " takes only --target, --timeout, --json and credentials"));
   }
   if (command == "info") return Info(invocation);
   return command == "health" ? Health(invocation) : Smoke(invocation);

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/time/time.h"
 #include "client/cli/input.h"
+#include "logitd/client.h"
 
 namespace logitd::cli {
 
@@ -18,6 +20,7 @@ enum ExitCode : int {
 struct Invocation {
   std::vector<std::string> arguments;  // The command, then its file.
   std::string target;
+  std::optional<Credentials> credentials;
   absl::Duration timeout;
   bool json = false;
   std::string output;

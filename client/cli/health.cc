@@ -14,6 +14,7 @@ namespace logitd::cli {
 absl::StatusOr<std::string> CheckHealth(const Client& client, absl::Duration timeout) {
   using grpc::health::v1::HealthCheckRequest;
   using grpc::health::v1::HealthCheckResponse;
+  if (client.channel() == nullptr) return client.GetInfo().status();
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
   const HealthCheckRequest request;

@@ -39,6 +39,13 @@ The exit code is 0 for success, 1 for an error, and 2 if some rows failed.)";
 }  // namespace
 
 ABSL_FLAG(std::string, target, "127.0.0.1:50051", "The server: HOST:PORT or unix:PATH.");
+ABSL_FLAG(bool, tls, false, "Use TLS, which each of the flags for it and --token_file imply.");
+ABSL_FLAG(std::string, tls_ca, "", "PEM file of the authorities to trust; else the system's.");
+ABSL_FLAG(std::string, tls_cert, "", "PEM file of this client's certificate, for mutual TLS.");
+ABSL_FLAG(std::string, tls_key, "", "PEM file of its private key.");
+ABSL_FLAG(std::string, tls_server_name, "",
+          "The name in the server's certificate; else the target's.");
+ABSL_FLAG(std::string, token_file, "", "File of the bearer token.");
 ABSL_FLAG(absl::Duration, timeout, absl::Seconds(60), "How long a call may take.");
 ABSL_FLAG(bool, json, false, "Print the reply as protobuf JSON.");
 ABSL_FLAG(std::string, output, "", "Also save the tokens, logits or indices as this .npy file.");
@@ -91,6 +98,16 @@ ABSL_FLAG(bool, with_values, false, "top_k: show the scores too.");
 ABSL_FLAG(Parameter, draft_ids, {}, "verify: IDS, a list for each chain.");
 ABSL_FLAG(Parameter, draft_probs, {}, "verify: a .npy file with a row for each draft.");
 
+static std::optional<logitd::Credentials> CredentialsFromFlags() {
+  const logitd::Credentials given = {.tls_ca = absl::GetFlag(FLAGS_tls_ca),
+                                     .tls_cert = absl::GetFlag(FLAGS_tls_cert),
+                                     .tls_key = absl::GetFlag(FLAGS_tls_key),
+                                     .tls_server_name = absl::GetFlag(FLAGS_tls_server_name),
+                                     .token_file = absl::GetFlag(FLAGS_token_file)};
+  if (given == logitd::Credentials() && !absl::GetFlag(FLAGS_tls)) return std::nullopt;
+  return given;
+}
+
 int main(int argc, char** argv) {
   absl::SetProgramUsageMessage(kUsage);
   absl::FlagsUsageConfig usage;
@@ -105,6 +122,7 @@ int main(int argc, char** argv) {
   logitd::cli::Invocation invocation{
       .arguments = {arguments.begin() + 1, arguments.end()},
       .target = absl::GetFlag(FLAGS_target),
+      .credentials = CredentialsFromFlags(),
       .timeout = absl::GetFlag(FLAGS_timeout),
       .json = absl::GetFlag(FLAGS_json),
       .output = absl::GetFlag(FLAGS_output),

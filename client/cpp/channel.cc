@@ -6,25 +6,58 @@
 
 #include <limits>
 
+#include "proto/wire/secrets.h"
+
 namespace logitd::client {
 namespace {
 
 // The service holds no state and the seed is fixed beforehand, so a retry gives the same reply.
+// Watching health takes a replica out of the rotation as soon as it starts to stop.
 constexpr const char* kServiceConfig = R"({
+  "loadBalancingConfig": [{"round_robin": {}}],
+  "healthCheckConfig": {"serviceName": ""},
   "methodConfig": [{
     "name": [{"service": "logitd.v1.SamplerService"}],
-    "retryPolicy": {"maxAttempts": 3, "initialBackoff": "0.05s", "maxBackoff": "1s",
-                    "backoffMultiplier": 4, "retryableStatusCodes": ["UNAVAILABLE"]}
+    "retryPolicy": {"maxAttempts": 5, "initialBackoff": "0.05s", "maxBackoff": "1s",
+                    "backoffMultiplier": 2, "retryableStatusCodes": ["UNAVAILABLE"]}
   }]
 })";
 
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ForGrpc(const Credentials& given) {
+  if (given.tls_cert.empty() != given.tls_key.empty()) {
+    return absl::InvalidArgumentError("tls_cert and tls_key go together");
+  }
+  const auto ca = wire::ReadPem(given.tls_ca);
+  const auto cert = wire::ReadPem(given.tls_cert);
+  const auto key = wire::ReadPem(given.tls_key);
+  const auto token = wire::ReadToken(given.token_file);
+  for (const auto* file : {&ca, &cert, &key, &token}) {
+    if (!file->ok()) return file->status();
+  }
+  auto tls = grpc::SslCredentials(
+      {.pem_root_certs = *ca, .pem_private_key = *key, .pem_cert_chain = *cert});
+  if (token->empty()) return tls;
+  return grpc::CompositeChannelCredentials(tls, grpc::AccessTokenCredentials(*token));
+}
+
 }  // namespace
 
-std::shared_ptr<grpc::Channel> NewChannel(const std::string& target,
-                                          const ClientOptions& /*options*/, Use use) {
+absl::StatusOr<Destination> Resolve(const std::string& target, const ClientOptions& options) {
+  if (!options.credentials) return Destination{target, grpc::InsecureChannelCredentials()};
+  const auto credentials = ForGrpc(*options.credentials);
+  if (!credentials.ok()) return credentials.status();
+  return Destination{target, *credentials, options.credentials->tls_server_name};
+}
+
+std::shared_ptr<grpc::Channel> NewChannel(const Destination& destination, Use use) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);  // The server bounds its replies.
   arguments.SetServiceConfigJSON(kServiceConfig);
+  // By default a replica that is back may go unused for two minutes.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 5000);
+  if (!destination.server_name.empty()) arguments.SetSslTargetNameOverride(destination.server_name);
   if (use == Use::kUnary) {
     // By default gRPC retries no request over 256 KiB, which is less than one row.
     arguments.SetInt(GRPC_ARG_PER_RPC_RETRY_BUFFER_SIZE, std::numeric_limits<int>::max());
@@ -33,7 +66,7 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& target,
     arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   }
-  return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+  return grpc::CreateCustomChannel(destination.target, destination.credentials, arguments);
 }
 
 }  // namespace logitd::client

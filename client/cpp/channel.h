@@ -1,6 +1,7 @@
 #pragma once
 
 #include <grpcpp/channel.h>
+#include <grpcpp/security/credentials.h>
 
 #include <memory>
 #include <string>
@@ -14,7 +15,15 @@ enum class Use {
   kStreams,  // On a connection of its own, and with no retries.
 };
 
-std::shared_ptr<grpc::Channel> NewChannel(const std::string& target, const ClientOptions& options,
-                                          Use use);
+struct Destination {
+  std::string target;
+  std::shared_ptr<grpc::ChannelCredentials> credentials;
+  std::string server_name;
+};
+
+// Reads the files of the credentials.
+absl::StatusOr<Destination> Resolve(const std::string& target, const ClientOptions& options);
+
+std::shared_ptr<grpc::Channel> NewChannel(const Destination& destination, Use use);
 
 }  // namespace logitd::client

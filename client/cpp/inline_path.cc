@@ -12,7 +12,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "client/cpp/channel.h"
 #include "proto/wire/inline.h"
 
 namespace logitd::client {
@@ -210,15 +209,15 @@ class InlinePath::Stream {
   bool ended_ = false;
 };
 
-InlinePath::InlinePath(std::string target, ClientOptions options)
-    : target_(std::move(target)),
-      options_(std::move(options)),
-      unary_(NewChannel(target_, options_, Use::kUnary)),
-      connections_(std::max(options_.connections, 1)) {}
+InlinePath::InlinePath(const std::string& target, const ClientOptions& options)
+    : destination_(Resolve(target, options)),
+      unary_(destination_.ok() ? NewChannel(*destination_, Use::kUnary) : nullptr),
+      connections_(std::max(options.connections, 1)) {}
 
 InlinePath::~InlinePath() = default;
 
 absl::StatusOr<v1::GetInfoResponse> InlinePath::GetInfo(absl::Time deadline) const {
+  if (!destination_.ok()) return destination_.status();
   const grpc::Slice empty;
   v1::GetInfoResponse info;
   absl::Status status = CallUnary(unary_, "GetInfo", {&empty, 1}, deadline, info);
@@ -242,7 +241,7 @@ void InlinePath::SendTogether(std::span<Parcel> parcels, absl::Time deadline) {
   std::unique_lock lock(mutex_);
   Connection& connection = *std::ranges::min_element(connections_, {}, &Connection::borrowed);
   ++connection.borrowed;
-  if (!connection.channel) connection.channel = NewChannel(target_, options_, Use::kStreams);
+  if (!connection.channel) connection.channel = NewChannel(*destination_, Use::kStreams);
   std::unique_ptr<Stream> stream;
   if (!connection.idle.empty()) {
     stream = std::move(connection.idle.back());

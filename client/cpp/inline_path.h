@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/cpp/channel.h"
 #include "logitd/client.h"
 #include "proto/wire/tensor.h"
 
@@ -31,7 +32,7 @@ absl::StatusOr<v1::StreamResponse> Outcome(v1::StreamResponse reply);
 // other thread has to wake for it and no call waits behind another.
 class InlinePath {
  public:
-  InlinePath(std::string target, ClientOptions options);
+  InlinePath(const std::string& target, const ClientOptions& options);
   ~InlinePath();
 
   [[nodiscard]] const std::shared_ptr<grpc::Channel>& channel() const { return unary_; }
@@ -39,7 +40,7 @@ class InlinePath {
 
   absl::StatusOr<v1::GetInfoResponse> GetInfo(absl::Time deadline) const;
 
-  // Spreads the parcels over the connections, and fills in their replies.
+  // Spreads the parcels over the connections, and fills in their replies. GetInfo must have worked.
   void Send(std::span<Parcel> parcels, absl::Time deadline);
 
  private:
@@ -54,8 +55,7 @@ class InlinePath {
   void SendTogether(std::span<Parcel> parcels, absl::Time deadline);
   void SendUnary(Parcel& parcel, absl::Time deadline) const;
 
-  const std::string target_;
-  const ClientOptions options_;
+  const absl::StatusOr<Destination> destination_;
   const std::shared_ptr<grpc::Channel> unary_;
   std::mutex mutex_;
   std::vector<Connection> connections_;

@@ -97,13 +97,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   *info.mutable_limits() = wire::LimitsFor(options.max_message_bytes);
   auto lanes = server->OpenLanes(info);
   if (!lanes.ok()) return lanes.status();
-  server->engine_ = std::make_unique<engine::Engine>(
-      *std::move(lanes),
-      engine::EngineOptions{
-          .max_queue = static_cast<size_t>(options.max_queue),
-          .on_lost = [self = server.get()](const absl::Status& cause) { self->Stop(cause); }});
+  server->StartEngine(*std::move(lanes));
   if (absl::Status status = server->BindRegionSocket(info); !status.ok()) return status;
-  server->service_ = rpc::NewService(*server->engine_, std::move(info));
+  server->service_ =
+      rpc::NewService({server->admission_, *server->engine_, server->metrics_}, std::move(info));
   if (absl::Status status = server->Listen(*credentials); !status.ok()) return status;
   if (server->regions_ != nullptr) {
     server->regions_->Serve(std::bind_front(&rpc::Service::Handle, server->service_.get()));
@@ -133,11 +130,29 @@ absl::StatusOr<std::vector<std::unique_ptr<Lane>>> Server::OpenLanes(v1::GetInfo
   return lanes;
 }
 
+void Server::StartEngine(std::vector<std::unique_ptr<Lane>> lanes) {
+  const auto on_run = [this](const engine::RunReport& report) {
+    for (const absl::Duration queued : report.queued) {
+      metrics_.Observe(telemetry::Stage::kQueue, queued);
+      metrics_.Observe(telemetry::Stage::kCopy, report.copy);
+      metrics_.Observe(telemetry::Stage::kKernel, report.kernel);
+    }
+  };
+  engine_ = std::make_unique<engine::Engine>(
+      std::move(lanes),
+      engine::EngineOptions{.max_queue = static_cast<size_t>(options_.max_queue),
+                            .launch_timeout = options_.launch_timeout,
+                            .on_lost = [this](const absl::Status& cause) { Stop(cause); },
+                            .on_run = on_run});
+}
+
 absl::Status Server::OpenAdminPort() {
   metrics_.AddGauge("logitd_start_time_seconds", "When the server started, as Unix time.",
                     [start = absl::Now()] { return absl::ToUnixSeconds(start); });
   metrics_.AddGauge("logitd_ready", "1 while the server takes calls.",
                     [this] { return health_.ready.load(); });
+  metrics_.AddGauge("logitd_queue_depth", "Requests waiting for a lane.",
+                    [this] { return has_listened_ ? engine_->queue_depth() : 0; });
   metrics_.AddGauge("logitd_admitted_requests", "Requests between admission and their reply's end.",
                     [this] { return admission_.load().requests; });
   metrics_.AddGauge("logitd_admitted_bytes", "Memory reserved for those requests.",
@@ -199,7 +214,7 @@ absl::Status Server::Listen(const std::shared_ptr<grpc::ServerCredentials>& cred
         options_.security.tls_cert.empty() ? "" : ", or --tls_cert and --tls_key do not match"));
   }
   grpc_server_->GetHealthCheckService()->SetServingStatus("logitd.v1.SamplerService", true);
-  health_.ready = true;
+  has_listened_ = health_.ready = true;
   address_ = BoundAddress(options_.listen, port);
   spdlog::info("listening on {}", address_);
   return absl::OkStatus();

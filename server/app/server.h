@@ -1,6 +1,7 @@
 // Wires the back ends, the engine and gRPC into a running server.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
@@ -30,7 +31,6 @@ class Server {
 
   [[nodiscard]] const std::string& address() const { return address_; }
 
-  [[nodiscard]] const telemetry::Metrics& metrics() const { return metrics_; }
   [[nodiscard]] admission::Load load() const { return admission_.load(); }
 
   // From any thread: turns health to NOT_SERVING and lets Wait go on.
@@ -45,6 +45,7 @@ class Server {
  private:
   Server(ServerOptions options, Backends backends);
   absl::StatusOr<std::vector<std::unique_ptr<Lane>>> OpenLanes(v1::GetInfoResponse& info);
+  void StartEngine(std::vector<std::unique_ptr<Lane>> lanes);
   absl::Status OpenAdminPort();
   absl::Status BindRegionSocket(v1::GetInfoResponse& info);
   absl::Status Listen(const std::shared_ptr<grpc::ServerCredentials>& credentials);
@@ -52,6 +53,7 @@ class Server {
 
   const ServerOptions options_;
   std::string address_;
+  std::atomic<bool> has_listened_ = false;  // The admin port opens before there is an engine.
 
   std::mutex mutex_;
   std::condition_variable stop_requested_;

@@ -74,7 +74,6 @@ void Engine::Submit(std::unique_ptr<Job> job, Submitter submitter) {
   const bool runs_here = submitter == Submitter::kWaits || (is_small && idle->lane->gpu() >= 0);
   idle->busy = true;
   idle->handed_over = !runs_here;
-  idle->started = entry.submitted;
   idle->entries.push_back(std::move(entry));
   if (!runs_here) {
     idle->wake.notify_one();
@@ -130,7 +129,6 @@ void Engine::Refill(Station& station) {
     if (taken.size() == 1 && (station.lane->gpu() < 0 || !joins(taken.front()))) break;
   }
   station.busy = station.handed_over = !taken.empty();
-  station.started = Clock::now();
   if (queue_.empty()) queue_empty_.notify_all();
 }
 
@@ -171,6 +169,10 @@ void Engine::Serve(Station& station) {
 }
 
 absl::Status Engine::Launch(Station& station, StageTimes& times) {
+  const auto watch = launches_.Start([this] {
+    Lose(absl::InternalError(
+        absl::StrCat("a launch has run for over ", absl::FormatDuration(options_.launch_timeout))));
+  });
   if (station.entries.size() == 1) {
     const Job& job = *station.entries.front().job;
     return station.lane->RunFrom(job.call(), job.logits(), times);
@@ -217,16 +219,6 @@ size_t Engine::queue_depth() const {
 Totals Engine::totals() const {
   const std::lock_guard lock(mutex_);
   return totals_;
-}
-
-absl::Duration Engine::LongestRun() const {
-  const std::lock_guard lock(mutex_);
-  const Clock::time_point now = Clock::now();
-  Clock::time_point oldest = now;
-  for (const Station& station : stations_) {
-    if (station.busy) oldest = std::min(oldest, station.started);
-  }
-  return absl::FromChrono(now - oldest);
 }
 
 }  // namespace logitd::engine

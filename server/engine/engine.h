@@ -19,6 +19,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "kernels/api/backend.h"
+#include "server/admission/watchdog.h"
 #include "server/engine/fusion.h"
 
 namespace logitd::engine {
@@ -63,6 +64,8 @@ struct Totals {
 struct EngineOptions {
   // How many jobs may wait for a lane.
   size_t max_queue = 0;
+  // A launch that takes longer loses the devices. Its own jobs finish only if it ever ends.
+  absl::Duration launch_timeout = absl::InfiniteDuration();
   // Called once, on any thread, when a device is lost. From then on every job fails.
   std::function<void(const absl::Status&)> on_lost = [](const absl::Status&) {};
   // Called after each launch, on any thread.
@@ -87,13 +90,8 @@ class Engine {
   // `deadline` fail.
   void Drain(absl::Time deadline);
 
-  // Gives the devices up: fails the waiting jobs and all later ones.
-  void Lose(const absl::Status& cause);
-
   [[nodiscard]] size_t queue_depth() const;
   [[nodiscard]] Totals totals() const;
-  // The age of the oldest launch that has not ended, or zero.
-  [[nodiscard]] absl::Duration LongestRun() const;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -116,7 +114,6 @@ class Engine {
     std::condition_variable wake;
     bool busy = false;
     bool handed_over = false;  // To its own thread.
-    Clock::time_point started;
 
     std::vector<Entry> entries;
     std::vector<absl::Duration> queued;
@@ -128,9 +125,11 @@ class Engine {
   void Work(Station& station);
   // Runs and finishes the station's entries.
   void Serve(Station& station);
-  static absl::Status Launch(Station& station, StageTimes& times);
+  absl::Status Launch(Station& station, StageTimes& times);
   // Needs the mutex. Hands the station's thread more entries from the queue, or makes it idle.
   void Refill(Station& station);
+  // Gives the devices up: fails the waiting jobs and all later ones.
+  void Lose(const absl::Status& cause);
   void FailQueued();
 
   const EngineOptions options_;
@@ -144,6 +143,8 @@ class Engine {
   // Why new jobs are refused; OK while they are not.
   absl::Status refusal_;
   bool lost_ = false;
+
+  admission::Watchdog launches_{options_.launch_timeout};
 };
 
 }  // namespace logitd::engine

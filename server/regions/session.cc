@@ -1,5 +1,7 @@
 #include "server/regions/session.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
@@ -32,7 +34,7 @@ class LocalCaller final : public rpc::Caller {
     return std::this_thread::get_id() != thread_ && socket_.IsClosed();
   }
 
-  void Reply(const v1::StreamResponse& reply) override {
+  void Reply(const v1::StreamResponse& reply, rpc::Ticket ticket) override {
     std::string frame = local::Frame(reply);
     if (std::this_thread::get_id() == thread_) {
       // Sent at once, ahead of the lane's tidying up, as far as the socket has room.
@@ -40,6 +42,7 @@ class LocalCaller final : public rpc::Caller {
     }
     std::unique_lock lock(mutex_);
     unsent_ = std::move(frame);
+    ticket_ = std::move(ticket);
     lock.unlock();
     replied_.notify_one();
   }
@@ -48,7 +51,10 @@ class LocalCaller final : public rpc::Caller {
     std::unique_lock lock(mutex_);
     replied_.wait(lock, [this] { return unsent_.has_value(); });
     const std::string frame = *std::exchange(unsent_, std::nullopt);
+    const rpc::Ticket ticket = std::move(ticket_);
     lock.unlock();
+    if (ticket != nullptr && !frame.empty())
+      ticket->AwaitCaller([this] { socket_.Shutdown(SHUT_RDWR); });
     return socket_.Send(frame);
   }
 
@@ -58,6 +64,7 @@ class LocalCaller final : public rpc::Caller {
   std::mutex mutex_;
   std::condition_variable replied_;
   std::optional<std::string> unsent_;
+  rpc::Ticket ticket_;
 };
 
 absl::Status Parse(absl::string_view bytes, google::protobuf::Message& message) {
@@ -167,11 +174,8 @@ void RunSession(local::Socket& socket, Allocator& allocator, size_t max_message_
     }
     // Parsing copies every size and index out of the caller's reach before any is checked.
     rpc::Incoming incoming = {.bytes = bytes->size(), .region = allocation->region};
-    if (const absl::Status parsed = Parse(*bytes, incoming.request); parsed.ok()) {
-      handler(std::move(incoming), caller);
-    } else {
-      caller->Reply(rpc::ErrorReply(0, parsed));
-    }
+    incoming.parsed = Parse(*bytes, incoming.request);
+    handler(std::move(incoming), caller);
     status = caller->SendReply();
   }
 }

@@ -1,5 +1,6 @@
 #include "server/rpc/dispatch.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -14,18 +15,48 @@
 namespace logitd::rpc {
 namespace {
 
+// Where a request's reply goes, and what is counted and held on its way.
+struct ReturnPath {
+  void Send(const v1::StreamResponse& reply) {
+    metrics.CountRequest(operation, static_cast<absl::StatusCode>(reply.error().code()));
+    caller->Reply(reply, std::move(ticket));
+  }
+
+  telemetry::Metrics& metrics;
+  telemetry::Operation operation;
+  std::shared_ptr<Caller> caller;
+  Ticket ticket;
+};
+
+telemetry::Operation OperationOf(const v1::StreamRequest& request) {
+  if (request.has_sample()) return telemetry::Operation::kSample;
+  if (request.has_filter()) return telemetry::Operation::kFilter;
+  if (request.has_top_k()) return telemetry::Operation::kTopK;
+  return request.has_verify() ? telemetry::Operation::kVerify : telemetry::Operation::kUnknown;
+}
+
+// Integers take more room parsed than on the wire. A few are not worth the time of measuring.
+size_t SizeOf(const Incoming& incoming) {
+  constexpr size_t kFewBytes = 2048;
+  size_t parsed = incoming.bytes;
+  if (incoming.raw) {
+    for (const absl::string_view part : *incoming.raw) parsed -= part.size();
+  }
+  return std::max(incoming.bytes, parsed > kFewBytes ? incoming.request.SpaceUsedLong() : 0);
+}
+
 // A request and its reply, from decoding to the answer.
 template <typename Request, typename Response, typename KernelCall>
 class Exchange final : public engine::Job {
  public:
   using ReplyField = Response* (v1::StreamResponse::*)();
 
-  Exchange(uint64_t id, Request request, ReplyField field, std::shared_ptr<Caller> caller)
+  Exchange(uint64_t id, Request request, ReplyField field, ReturnPath path)
       : request_(std::move(request)),
         form_(wire::LogitsOf(request_).has_floats() ? wire::Form::kLists : wire::Form::kRaw),
         outputs_(form_),
         reply_(*(envelope_.*field)()),
-        caller_(std::move(caller)) {
+        path_(std::move(path)) {
     envelope_.set_id(id);
   }
 
@@ -41,7 +72,10 @@ class Exchange final : public engine::Job {
     if (decoded->wanted.in_place && !tensor.has_region()) {
       return absl::InvalidArgumentError("in_place needs logits in a shared region");
     }
-    absl::Status affordable = wire::CheckDemand(wire::DemandOf(*decoded, form_), limits);
+    const wire::Demand demand = wire::DemandOf(*decoded, form_);
+    absl::Status affordable = wire::CheckDemand(demand, limits);
+    if (affordable.ok())
+      affordable = path_.ticket->ReserveReply(static_cast<int64_t>(demand.reply_bytes));
     if (!affordable.ok()) return affordable;
     Bind(decoded->call, decoded->wanted, outputs_, reply_);
     call_ = decoded->call;
@@ -52,16 +86,18 @@ class Exchange final : public engine::Job {
   [[nodiscard]] const Call& call() const override { return call_; }
   [[nodiscard]] std::span<const Chunk> logits() const override { return logits_.chunks; }
   [[nodiscard]] int gpu() const override { return logits_.gpu; }
-  [[nodiscard]] bool IsAbandoned() const override { return caller_->IsGone(); }
+  [[nodiscard]] bool IsAbandoned() const override { return path_.caller->IsGone(); }
 
   void Finish(const absl::Status& status) override {
     if (!status.ok()) {
-      caller_->Reply(ErrorReply(envelope_.id(), status));
+      path_.Send(ErrorReply(envelope_.id(), status));
       return;
     }
     outputs_.Deliver();
     Complete(std::get<KernelCall>(call_), reply_);
-    caller_->Reply(envelope_);
+    path_.metrics.CountRows(
+        absl::MakeConstSpan(std::get<KernelCall>(call_).statuses, reply_.statuses_size()));
+    path_.Send(envelope_);
   }
 
  private:
@@ -74,7 +110,7 @@ class Exchange final : public engine::Job {
   Call call_;
   v1::StreamResponse envelope_;
   Response& reply_;
-  std::shared_ptr<Caller> caller_;
+  ReturnPath path_;
 };
 
 }  // namespace
@@ -92,25 +128,27 @@ absl::Status Unparsable(const google::protobuf::Message& message) {
       absl::StrCat("the message does not parse as ", message.GetDescriptor()->full_name()));
 }
 
-void Dispatch(Incoming incoming, const v1::Limits& limits, engine::Engine& engine,
+void Dispatch(Incoming incoming, const v1::Limits& limits, const Pipeline& pipeline,
               std::shared_ptr<Caller> caller) {
   v1::StreamRequest& request = incoming.request;
   const auto submitter =
       caller->Waits() ? engine::Submitter::kWaits : engine::Submitter::kServesOthers;
-  if (const absl::Status known = RefuseUnknown(request); !known.ok()) {
-    caller->Reply(ErrorReply(request.id(), known));
-    return;
-  }
+  ReturnPath path = {pipeline.metrics, OperationOf(request), std::move(caller)};
+  if (!incoming.parsed.ok()) return path.Send(ErrorReply(0, incoming.parsed));
+  auto ticket = pipeline.admission.Admit(path.caller.get(), static_cast<int64_t>(SizeOf(incoming)));
+  const absl::Status accepted = ticket.ok() ? RefuseUnknown(request) : ticket.status();
+  if (!accepted.ok()) return path.Send(ErrorReply(request.id(), accepted));
+  path.ticket = *std::move(ticket);
   const auto start = [&]<typename KernelCall, typename Request, typename Response>(
                          std::in_place_type_t<KernelCall> /*kind*/, Request* operation,
                          Response* (v1::StreamResponse::*field)()) {
     auto job = std::make_unique<Exchange<Request, Response, KernelCall>>(
-        request.id(), std::move(*operation), field, std::move(caller));
+        request.id(), std::move(*operation), field, std::move(path));
     if (const absl::Status status = job->Prepare(incoming, limits); !status.ok()) {
       job->Finish(status);
       return;
     }
-    engine.Submit(std::move(job), submitter);
+    pipeline.engine.Submit(std::move(job), submitter);
   };
   using Reply = v1::StreamResponse;
   switch (request.operation_case()) {
@@ -127,7 +165,7 @@ void Dispatch(Incoming incoming, const v1::Limits& limits, engine::Engine& engin
       return start(std::in_place_type<LogitdVerifyCall>, request.mutable_verify(),
                    &Reply::mutable_verify);
     case v1::StreamRequest::OPERATION_NOT_SET:
-      return caller->Reply(
+      return path.Send(
           ErrorReply(request.id(), absl::InvalidArgumentError("operation is missing")));
   }
 }

@@ -24,7 +24,8 @@ struct Region {
 // A request, and whatever holds logits that are not in it.
 struct Incoming {
   v1::StreamRequest request;
-  size_t bytes = 0;  // On the wire.
+  size_t bytes = 0;     // On the wire.
+  absl::Status parsed;  // The request is of no use unless this is OK.
   // The logits' `raw` field, where the transport received it. `owner` keeps that memory.
   std::optional<wire::Rope> raw;
   std::shared_ptr<void> owner;

@@ -23,6 +23,10 @@ const google::protobuf::Message& ResultOf(const v1::StreamResponse& reply) {
   return reply.verify();
 }
 
+void CancelIfStalled(const Ticket& ticket, grpc::CallbackServerContext& context) {
+  if (ticket != nullptr) ticket->AwaitCaller([&context] { context.TryCancel(); });
+}
+
 }  // namespace
 
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message,
@@ -41,17 +45,20 @@ absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message,
   return absl::OkStatus();
 }
 
-void UnaryReactor::Reply(const v1::StreamResponse& reply) {
+void UnaryReactor::Reply(const v1::StreamResponse& reply, Ticket ticket) {
   if (reply.has_error()) {
     Finish({static_cast<grpc::StatusCode>(reply.error().code()), reply.error().message()});
     return;
   }
   *response_ = Serialize(ResultOf(reply));
+  ticket_ = std::move(ticket);
+  CancelIfStalled(ticket_, context_);
   Finish(grpc::Status::OK);
 }
 
-StreamReactor::StreamReactor(Handler on_request, DoneHandler<StreamReactor> on_done)
-    : on_request_(std::move(on_request)), on_done_(std::move(on_done)) {
+StreamReactor::StreamReactor(grpc::CallbackServerContext& context, Handler on_request,
+                             DoneHandler<StreamReactor> on_done)
+    : context_(context), on_request_(std::move(on_request)), on_done_(std::move(on_done)) {
   // gRPC holds this first read back until the method's handler has returned the reactor.
   Advance();
 }
@@ -62,10 +69,11 @@ void StreamReactor::End(const grpc::Status& status) {
   Advance();
 }
 
-void StreamReactor::Reply(const v1::StreamResponse& reply) {
+void StreamReactor::Reply(const v1::StreamResponse& reply, Ticket ticket) {
   grpc::ByteBuffer bytes = Serialize(reply);
   const std::lock_guard lock(mutex_);
-  outgoing_.emplace_back().Swap(&bytes);
+  outgoing_.emplace_back().bytes.Swap(&bytes);
+  outgoing_.back().ticket = std::move(ticket);
   Advance();
 }
 
@@ -84,10 +92,7 @@ void StreamReactor::OnReadDone(bool ok) {
     Advance();
   }
   Incoming incoming;
-  if (const absl::Status parsed = Parse(bytes, incoming.request, incoming); !parsed.ok()) {
-    Reply(ErrorReply(0, parsed));
-    return;
-  }
+  incoming.parsed = Parse(bytes, incoming.request, incoming);
   on_request_(std::move(incoming), shared_from_this());
 }
 
@@ -113,7 +118,8 @@ void StreamReactor::Advance() {
   }
   if (!writing_ && !outgoing_.empty()) {
     writing_ = true;
-    StartWrite(&outgoing_.front());
+    CancelIfStalled(outgoing_.front().ticket, context_);
+    StartWrite(&outgoing_.front().bytes);
   }
   if (!reading_ && !ending_ && in_flight_ < kMaxInFlight) {
     reading_ = true;

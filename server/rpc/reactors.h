@@ -3,6 +3,7 @@
 #pragma once
 
 #include <grpcpp/impl/codegen/proto_utils.h>
+#include <grpcpp/server_context.h>
 #include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/server_callback.h>
 
@@ -28,16 +29,22 @@ using DoneHandler = std::function<void(Reactor*)>;
 
 class UnaryReactor final : public grpc::ServerUnaryReactor, public Caller {
  public:
-  UnaryReactor(grpc::ByteBuffer* response, DoneHandler<UnaryReactor> on_done)
-      : response_(response), on_done_(std::move(on_done)) {}
+  UnaryReactor(grpc::CallbackServerContext& context, grpc::ByteBuffer* response,
+               DoneHandler<UnaryReactor> on_done)
+      : context_(context), response_(response), on_done_(std::move(on_done)) {}
 
   [[nodiscard]] bool IsGone() const override { return cancelled_; }
-  void Reply(const v1::StreamResponse& reply) override;
+  void Reply(const v1::StreamResponse& reply, Ticket ticket) override;
 
  private:
   void OnCancel() override { cancelled_ = true; }
-  void OnDone() override { std::exchange(on_done_, nullptr)(this); }
+  void OnDone() override {
+    ticket_.reset();
+    std::exchange(on_done_, nullptr)(this);
+  }
 
+  grpc::CallbackServerContext& context_;
+  Ticket ticket_;
   grpc::ByteBuffer* response_;
   DoneHandler<UnaryReactor> on_done_;
   std::atomic<bool> cancelled_ = false;
@@ -53,13 +60,14 @@ class StreamReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grp
 
   using Handler = std::function<void(Incoming, std::shared_ptr<Caller>)>;
 
-  StreamReactor(Handler on_request, DoneHandler<StreamReactor> on_done);
+  StreamReactor(grpc::CallbackServerContext& context, Handler on_request,
+                DoneHandler<StreamReactor> on_done);
 
   // Stops reading, and ends the stream with `status` once the replies that are due have been sent.
   void End(const grpc::Status& status);
 
   [[nodiscard]] bool IsGone() const override { return gone_; }
-  void Reply(const v1::StreamResponse& reply) override;
+  void Reply(const v1::StreamResponse& reply, Ticket ticket) override;
 
  private:
   void OnReadDone(bool ok) override;
@@ -71,13 +79,19 @@ class StreamReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grp
   // the reactions to these on the calling thread.
   void Advance();
 
+  struct Outgoing {
+    grpc::ByteBuffer bytes;
+    Ticket ticket;
+  };
+
+  grpc::CallbackServerContext& context_;
   const Handler on_request_;
   DoneHandler<StreamReactor> on_done_;
   std::atomic<bool> gone_ = false;
   grpc::ByteBuffer incoming_;
 
   std::mutex mutex_;
-  std::deque<grpc::ByteBuffer> outgoing_;
+  std::deque<Outgoing> outgoing_;
   int in_flight_ = 0;  // Read, and not yet answered on the wire.
   bool reading_ = false;
   bool writing_ = false;

@@ -22,13 +22,13 @@ grpc::Status ShuttingDown() { return {grpc::UNAVAILABLE, "the server is shutting
 
 class SamplerService final : public Service, public Methods {
  public:
-  SamplerService(engine::Engine& engine, v1::GetInfoResponse info)
-      : engine_(engine), info_(std::move(info)) {}
+  SamplerService(const Pipeline& pipeline, v1::GetInfoResponse info)
+      : pipeline_(pipeline), info_(std::move(info)) {}
 
   grpc::Service& grpc_service() override { return *this; }
 
   void Handle(Incoming incoming, std::shared_ptr<Caller> caller) override {
-    Dispatch(std::move(incoming), info_.limits(), engine_, std::move(caller));
+    Dispatch(std::move(incoming), info_.limits(), pipeline_, std::move(caller));
   }
 
   void EndStreams() override {
@@ -42,29 +42,30 @@ class SamplerService final : public Service, public Methods {
     idle_.wait_until(lock, absl::ToChronoTime(deadline), [this] { return IsIdle(); });
   }
 
-  grpc::ServerUnaryReactor* Sample(grpc::CallbackServerContext* /*context*/,
-                                   const grpc::ByteBuffer* in, grpc::ByteBuffer* out) override {
-    return Unary(&v1::StreamRequest::mutable_sample, in, out);
+  grpc::ServerUnaryReactor* Sample(grpc::CallbackServerContext* context, const grpc::ByteBuffer* in,
+                                   grpc::ByteBuffer* out) override {
+    return Unary(*context, &v1::StreamRequest::mutable_sample, in, out);
   }
 
-  grpc::ServerUnaryReactor* Filter(grpc::CallbackServerContext* /*context*/,
-                                   const grpc::ByteBuffer* in, grpc::ByteBuffer* out) override {
-    return Unary(&v1::StreamRequest::mutable_filter, in, out);
+  grpc::ServerUnaryReactor* Filter(grpc::CallbackServerContext* context, const grpc::ByteBuffer* in,
+                                   grpc::ByteBuffer* out) override {
+    return Unary(*context, &v1::StreamRequest::mutable_filter, in, out);
   }
 
-  grpc::ServerUnaryReactor* TopK(grpc::CallbackServerContext* /*context*/,
-                                 const grpc::ByteBuffer* in, grpc::ByteBuffer* out) override {
-    return Unary(&v1::StreamRequest::mutable_top_k, in, out);
+  grpc::ServerUnaryReactor* TopK(grpc::CallbackServerContext* context, const grpc::ByteBuffer* in,
+                                 grpc::ByteBuffer* out) override {
+    return Unary(*context, &v1::StreamRequest::mutable_top_k, in, out);
   }
 
-  grpc::ServerUnaryReactor* Verify(grpc::CallbackServerContext* /*context*/,
-                                   const grpc::ByteBuffer* in, grpc::ByteBuffer* out) override {
-    return Unary(&v1::StreamRequest::mutable_verify, in, out);
+  grpc::ServerUnaryReactor* Verify(grpc::CallbackServerContext* context, const grpc::ByteBuffer* in,
+                                   grpc::ByteBuffer* out) override {
+    return Unary(*context, &v1::StreamRequest::mutable_verify, in, out);
   }
 
   grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* Stream(
-      grpc::CallbackServerContext* /*context*/) override {
+      grpc::CallbackServerContext* context) override {
     const auto stream = std::make_shared<StreamReactor>(
+        *context,
         [this](Incoming incoming, std::shared_ptr<Caller> caller) {
           Handle(std::move(incoming), std::move(caller));
         },
@@ -79,7 +80,7 @@ class SamplerService final : public Service, public Methods {
                                     const v1::GetInfoRequest* /*request*/,
                                     v1::GetInfoResponse* response) override {
     *response = info_;
-    const engine::Totals totals = engine_.totals();
+    const engine::Totals totals = pipeline_.engine.totals();
     v1::Totals& out = *response->mutable_totals();
     out.set_calls(totals.jobs);
     out.set_launches(totals.launches);
@@ -105,27 +106,24 @@ class SamplerService final : public Service, public Methods {
   }
 
   template <typename Request>
-  grpc::ServerUnaryReactor* Unary(Request* (v1::StreamRequest::*operation)(),
+  grpc::ServerUnaryReactor* Unary(grpc::CallbackServerContext& context,
+                                  Request* (v1::StreamRequest::*operation)(),
                                   const grpc::ByteBuffer* in, grpc::ByteBuffer* out) {
-    const auto reactor =
-        std::make_shared<UnaryReactor>(out, [this](UnaryReactor* done) { Forget(calls_, done); });
+    const auto reactor = std::make_shared<UnaryReactor>(
+        context, out, [this](UnaryReactor* done) { Forget(calls_, done); });
     {
       const std::lock_guard lock(mutex_);
       calls_.emplace(reactor.get(), reactor);
     }
     Incoming incoming;
     // gRPC lends the buffer as const, but made it for this call alone and never reads it again.
-    const absl::Status parsed =
+    incoming.parsed =
         Parse(*const_cast<grpc::ByteBuffer*>(in), *(incoming.request.*operation)(), incoming);
-    if (parsed.ok()) {
-      Handle(std::move(incoming), reactor);
-    } else {
-      reactor->Reply(ErrorReply(0, parsed));
-    }
+    Handle(std::move(incoming), reactor);
     return reactor.get();
   }
 
-  engine::Engine& engine_;
+  const Pipeline pipeline_;
   const v1::GetInfoResponse info_;
 
   std::mutex mutex_;
@@ -137,8 +135,8 @@ class SamplerService final : public Service, public Methods {
 
 }  // namespace
 
-std::unique_ptr<Service> NewService(engine::Engine& engine, v1::GetInfoResponse info) {
-  return std::make_unique<SamplerService>(engine, std::move(info));
+std::unique_ptr<Service> NewService(const Pipeline& pipeline, v1::GetInfoResponse info) {
+  return std::make_unique<SamplerService>(pipeline, std::move(info));
 }
 
 }  // namespace logitd::rpc

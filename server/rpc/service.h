@@ -32,6 +32,6 @@ class Service {
 };
 
 // `info` answers GetInfo, and its limits are enforced.
-std::unique_ptr<Service> NewService(engine::Engine& engine, v1::GetInfoResponse info);
+std::unique_ptr<Service> NewService(const Pipeline& pipeline, v1::GetInfoResponse info);
 
 }  // namespace logitd::rpc

@@ -2,6 +2,9 @@
 
 #include <civetweb.h>
 
+#include <chrono>
+#include <future>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 
@@ -29,6 +32,7 @@ absl::StatusOr<std::unique_ptr<AdminPort>> AdminPort::Open(const std::string& ad
                                                            const Metrics& metrics,
                                                            const Health& health) {
   std::unique_ptr<AdminPort> admin(new AdminPort(metrics, health));
+  admin->host_ = address.substr(0, address.rfind(':'));
   // The timeout keeps a silent connection from holding a thread that a probe needs.
   const char* options[] = {"listening_ports",    address.c_str(), "num_threads", "8",
                            "request_timeout_ms", "2000",          nullptr};
@@ -42,7 +46,14 @@ absl::StatusOr<std::unique_ptr<AdminPort>> AdminPort::Open(const std::string& ad
 }
 
 AdminPort::~AdminPort() {
-  if (context_ != nullptr) mg_stop(context_);
+  if (context_ == nullptr) return;
+  // CivetWeb looks for the request to stop only every two seconds, or when a connection comes.
+  const int bound = port();
+  const auto stopped = std::async(std::launch::async, mg_stop, context_);
+  while (stopped.wait_for(std::chrono::milliseconds(10)) == std::future_status::timeout) {
+    char error[128];
+    mg_close_connection(mg_connect_client(host_.c_str(), bound, 0, error, sizeof error));
+  }
 }
 
 int AdminPort::port() const {

@@ -34,6 +34,7 @@ class AdminPort {
 
   const Metrics& metrics_;
   const Health& health_;
+  std::string host_;
   mg_context* context_ = nullptr;
 };
 

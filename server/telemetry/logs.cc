@@ -3,6 +3,7 @@
 #include <google/protobuf/util/json_util.h>
 #include <google/protobuf/wrappers.pb.h>
 #include <grpc/support/log.h>
+#include <grpcpp/version_info.h>
 #include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
@@ -40,8 +41,8 @@ void SetUpLogs(bool json) {
         R"({"time":"%Y-%m-%dT%H:%M:%S.%fZ","level":"%l","message":%*})");
     spdlog::set_formatter(std::move(formatter));
   }
-  // Newer releases of gRPC log through abseil, and have neither this macro nor the hook.
-#ifdef GPR_LOG_VERBOSITY_UNSET
+  // Newer releases of gRPC log through abseil, and have no such hook.
+#if GRPC_CPP_VERSION_MAJOR == 1 && GRPC_CPP_VERSION_MINOR < 65
   gpr_set_log_function([](gpr_log_func_args* line) {
     spdlog::log(line->severity == GPR_LOG_SEVERITY_ERROR ? spdlog::level::err : spdlog::level::info,
                 "gRPC: {}", line->message);

@@ -47,9 +47,22 @@ struct CallOptions {
   std::optional<void*> cuda_stream;
 };
 
+// Paths of files, which are read when a client is made. An unreadable one fails every call.
+struct Credentials {
+  std::string tls_ca;    // The authorities to trust. Default: the system's.
+  std::string tls_cert;  // This client's own, with its key, for mutual TLS.
+  std::string tls_key;
+  std::string tls_server_name;  // To expect in the server's certificate. Default: the target's.
+  std::string token_file;       // A bearer token.
+
+  bool operator==(const Credentials&) const = default;
+};
+
 struct ClientOptions {
   // Large batches and concurrent calls are spread over up to this many.
   int connections = 8;
+  // Turns TLS on.
+  std::optional<Credentials> credentials;
 };
 
 enum class BufferKind { kHost, kGpu };
@@ -113,7 +126,7 @@ class Client {
 
   absl::StatusOr<v1::GetInfoResponse> GetInfo(const CallOptions& options = {}) const;
 
-  // For the server's other services, such as health.
+  // For the server's other services, such as health. Null if the credentials are unreadable.
   [[nodiscard]] const std::shared_ptr<grpc::Channel>& channel() const;
 
  private:
