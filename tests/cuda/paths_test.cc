@@ -1,5 +1,7 @@
 // The tests to run under compute-sanitizer: few rows, in allocations of their exact sizes. They are
 // many and short, so that they spread evenly over shards.
+#include <algorithm>
+
 #include "tests/cases/random_batch.h"
 #include "tests/cuda/device.h"
 #include "tests/cuda/gpu_test.h"
@@ -7,7 +9,9 @@
 namespace logitd::cases {
 namespace {
 
-void Compare(const Batch& batch) {
+void Compare(Batch batch) {
+  // Further draws take the same paths again, and racecheck is slow.
+  for (Parameters& row : batch.rows) row.n = std::min<int64_t>(row.n, 2);
   DeviceArena arena(/*exact=*/true);
   EXPECT_EQ(Difference(batch, RunOnGpu(batch, arena), RunOnCpu(batch)), "");
 }

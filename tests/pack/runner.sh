@@ -48,6 +48,7 @@ sanitize() {
   local tool PATH=$PATH:/usr/local/cuda/bin
   for tool in "$@"; do
     start_shards compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 10 \
+      --racecheck-num-workers 2 \
       "$here/bin/cuda_test" --gtest_filter='*Paths*'
   done
   await_shards

@@ -1,0 +1,81 @@
+// Rows on which a back end's estimates and bounds settle nothing, so that it must be exact.
+#include <cmath>
+#include <functional>
+#include <vector>
+
+#include "kernels/rules/noise.h"
+#include "tests/conformance/suite.h"
+
+namespace logitd::conformance {
+namespace {
+
+constexpr uint64_t kSeed = 11;
+constexpr int32_t kColumns = 20'001;
+
+// One row, made with knowledge of the noise that it will be drawn with.
+Batch AgainstTheNoise(const std::function<double(const rules::Noise&, int32_t)>& logit_of,
+                      Parameters parameters) {
+  const rules::Noise noise({.seed = kSeed, .offset = 0, .stream = 0});
+  std::vector<float> logits(kColumns);
+  for (int32_t token = 0; token < kColumns; ++token) {
+    logits[token] = static_cast<float>(logit_of(noise, token));
+  }
+  parameters.seed = kSeed;
+  return SampleOf(Matrix::Of({logits}), parameters);
+}
+
+TEST_P(Conformance, EveryKeyTiesButForRounding) {
+  const auto cancels = [](const rules::Noise& noise, int32_t token) {
+    return -noise.Gumbel(token);
+  };
+  for (const int64_t top_k : {0, 50, 1'000}) {
+    CheckedEverywhere(AgainstTheNoise(cancels, {.top_k = top_k}));
+  }
+}
+
+TEST_P(Conformance, EveryTokenReachesItsGroupsBound) {
+  const auto cancels_least = [](const rules::Noise& noise, int32_t token) {
+    return rules::Log(rules::Exponential(noise.GroupBits(token / rules::kGroupSize)));
+  };
+  CheckedEverywhere(AgainstTheNoise(cancels_least, {}));
+}
+
+// Here the lower a score is, the higher its key: top-p drops one winner after another.
+TEST_P(Conformance, EachRedrawGainsOnlyOneToken) {
+  const auto nearly_cancels = [](const rules::Noise& noise, int32_t token) {
+    return -0.9 * noise.Gumbel(token);
+  };
+  for (const float top_p : {0.1F, 0.9F}) {
+    CheckedEverywhere(AgainstTheNoise(nearly_cancels, {.top_p = top_p}));
+  }
+}
+
+TEST_P(Conformance, TopPOnTheWinnersEdgeAgreesWithTheKeptSet) {
+  const std::vector<float> logits = cases::MakeRow(RowKind::kFlat, kColumns, 1);
+  const int64_t winner = Token(logits, {.seed = kSeed});
+  double above = 0;
+  double total = 0;
+  for (const double logit : logits) {
+    total += std::exp(logit);
+    if (logit > logits[winner]) above += std::exp(logit);
+  }
+
+  constexpr int kRows = 41;
+  Batch batch = SampleOf(Matrix::Repeat(logits, kRows), {.seed = kSeed});
+  for (int row = 0; row < kRows; ++row) {
+    batch.rows[row].top_p = static_cast<float>(above / total + 5e-8 * (row - kRows / 2));
+  }
+  CheckedEverywhere(batch);
+  const Outputs drawn_first = Unchecked(batch);
+  EXPECT_NE(drawn_first.tokens.Row(0), Ids{winner});
+  EXPECT_EQ(drawn_first.tokens.Row(kRows - 1), Ids{winner});
+
+  for (Parameters& row : batch.rows) row.kept_cap = 0;
+  const Outputs cut_first = Unchecked(batch);
+  for (int row = 0; row < kRows; ++row) {
+    EXPECT_EQ(drawn_first.tokens.Row(row), cut_first.tokens.Row(row)) << "row " << row;
+  }
+}
+
+}  // namespace
+}  // namespace logitd::conformance
