@@ -20,7 +20,8 @@ namespace logitd::cuda {
 namespace {
 
 // A member's chunks take the place of the workspace from its list on.
-constexpr size_t kSharedBytes = offsetof(Workspace, list) + kResidentBytes + 2 * sizeof(Chunk);
+constexpr size_t kSharedBytes =
+    offsetof(Workspace, list) + kResidentTokens * sizeof(float) + 2 * sizeof(Chunk);
 
 // A member's slice, between a chunk for the tokens before it and one for those after. Places in
 // those two that hold no token hold NaN.
@@ -161,8 +162,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   const Band band = top.k() > 0 ? FindBand(resident, top.k(), top.floor()) : Band{NAN, NAN, 0};
 
   // Count what comes before each thread.
-  static_assert((kResidentBytes / sizeof(Chunk) / kThreads + 2) * Format::kPerChunk <= 128);
-  unsigned __int128 reaching = 0;  // A bit for each own token.
+  static_assert(kResidentTokens / kThreads + 2 * Format::kPerChunk <= 64);
+  uint64_t reaching = 0;  // A bit for each own token.
   int seen = 0;
   uint32_t above = 0;
   uint32_t tied = 0;
@@ -171,7 +172,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
         first_token, scores, [&](int32_t /*token*/, float score) { return score >= band.low; });
     const uint32_t pass = Choose(first_token, scores,
                                  [&](int32_t /*token*/, float score) { return score > band.high; });
-    reaching |= static_cast<unsigned __int128>(reach) << seen;
+    reaching |= uint64_t{reach} << seen;
     seen += Format::kPerChunk;
     above += __popc(pass);
     tied += __popc(reach & ~pass);
@@ -187,16 +188,13 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   auto place = static_cast<int32_t>(before.Above() + min(ties, band.room));
   uint64_t* leaders_keys = Crew::OfTeam().Locate(0, Shared().rank_keys);
 #pragma unroll 1
-  for (int first = 0; found > 0 && first < seen; first += 64, reaching >>= 64) {
-#pragma unroll 1
-    for (auto bits = static_cast<uint64_t>(reaching); bits != 0; bits &= bits - 1) {
-      const auto [token, score] = resident.Own(first + __ffsll(static_cast<int64_t>(bits)) - 1);
-      if (score <= band.high && ties++ >= band.room) continue;
-      if (call.sorted) {
-        leaders_keys[place++] = rules::RankKey(score, token);
-      } else {
-        top.Emit(place++, token, score);
-      }
+  for (; found > 0 && reaching != 0; reaching &= reaching - 1) {
+    const auto [token, score] = resident.Own(__ffsll(static_cast<int64_t>(reaching)) - 1);
+    if (score <= band.high && ties++ >= band.room) continue;
+    if (call.sorted) {
+      leaders_keys[place++] = rules::RankKey(score, token);
+    } else {
+      top.Emit(place++, token, score);
     }
   }
   if (call.sorted) {
@@ -214,11 +212,11 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 }  // namespace
 
 cudaError_t LaunchResidentTopK(const LogitdTopKCall& call, cudaStream_t stream) {
-  const int64_t row_bytes = call.scores.columns * rules::ElementBytes(call.scores.dtype);
+  const int64_t columns = call.scores.columns;
   if (call.sorted && call.width > kSortCapacity) return cudaErrorNotSupported;
   const Shape shape{.rows = call.scores.rows,
-                    .useful_team = row_bytes / kMinResidentBytes,
-                    .needed_team = (row_bytes + kResidentBytes - 1) / kResidentBytes};
+                    .useful_team = columns / kMinResidentTokens,
+                    .needed_team = (columns + kResidentTokens - 1) / kResidentTokens};
   return WithFormat(call.scores.dtype, [&]<typename Format>(Format) {
     return GridOf<ResidentTopKKernel<Format>>(kSharedBytes).Launch(&call, shape, stream);
   });

@@ -27,9 +27,9 @@ inline constexpr int kBins = 2048;
 inline constexpr int kSortCapacity = 2048;
 inline constexpr int kMaxKeysInBin = 48;
 
-// What a block holds of a row for TopK, and the least that is worth a block of its own.
-inline constexpr int kResidentBytes = 80 << 10;
-inline constexpr int kMinResidentBytes = 24 << 10;
+// The tokens that a block holds of a row for TopK, and the fewest that are worth a block.
+inline constexpr int kResidentTokens = 20 << 10;
+inline constexpr int kMinResidentTokens = 6 << 10;
 
 // Cycles that the second block on a multiprocessor waits, for each 256 bytes of a row, when more
 // rows will follow. Out of step, one block reads while the other finishes.
