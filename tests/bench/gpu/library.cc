@@ -25,7 +25,9 @@ const char* Reply(const absl::Status& status) {
   return Reply(status.ok() ? "null" : Quoted(status.message()));
 }
 
-std::string ToJson(const cases::Ids& ids) { return "[" + absl::StrJoin(ids, ",") + "]"; }
+std::string ToJson(const cases::Ids& ids) {
+  return absl::StrCat("[", absl::StrJoin(ids, ","), "]");
+}
 template <typename Number>
 std::string ToJson(Number number) {
   return absl::StrCat(number);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -57,7 +58,8 @@ std::string Summary(std::vector<Cell> cells) {
 }
 
 std::string Quoted(absl::string_view text) {
-  return '"' + absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}}) + '"';
+  return absl::StrCat(
+      "\"", absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}}), "\"");
 }
 
 std::string Json(const Cell& cell) {
@@ -69,7 +71,9 @@ std::string Json(const Cell& cell) {
 }
 
 std::string Json(const std::string& device, uint64_t seed, const std::vector<Cell>& cells) {
-  const auto format = [](std::string* out, const Cell& cell) { *out += "  " + Json(cell); };
+  const auto format = [](std::string* out, const Cell& cell) {
+    absl::StrAppend(out, "  ", Json(cell));
+  };
   return absl::StrFormat("{\"device\": %s, \"seed\": %d, \"cells\": [\n%s\n]}\n", Quoted(device),
                          seed, absl::StrJoin(cells, ",\n", format));
 }

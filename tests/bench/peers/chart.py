@@ -41,7 +41,7 @@ def _panel(axes: Axes, cells: list[plan.Cell], rows: int) -> None:
         text = f"{report.microseconds(peer[1])}  {report.peer_name(peer[0])}"
         axes.bar_label(theirs, [text], padding=3, size=8, color="#555")
     axes.set_title("1 row" if rows == 1 else f"{rows:,} rows", loc="left", weight="bold")
-    axes.set_xlim(0, axes.get_xlim()[1] * 1.45)
+    axes.set_xlim(0, axes.get_xlim()[1] * 1.5)
     axes.set_xticks([])
     axes.tick_params(left=False)
     axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -33,7 +33,7 @@ def label(cell: Cell) -> str:
 
 
 def microseconds(time: float) -> str:
-    return f"{time:.1f}" if time < 100 else f"{time:,.0f}"
+    return f"{time:.1f}" if round(time, 1) < 100 else f"{time:,.0f}"
 
 
 def peer_name(route: str) -> str:
@@ -184,12 +184,12 @@ def failures(results: Results) -> str:
 def cpu(results: Results) -> str:
     """From logitd_cpu_bench's JSON: f32 rows of the main vocabulary, and a verdict on all cells."""
 
-    def meets(cell: Cell) -> bool:
-        return cell["llama_cpp_us"] / cell["logitd_us"] >= targets.least_cpu_speedup(cell["mode"])
+    def margin(cell: Cell) -> float:
+        return cell["llama_cpp_us"] / cell["logitd_us"] / targets.least_cpu_speedup(cell["mode"])
 
     def entry(cell: Cell) -> str:
         times = " / ".join(microseconds(cell[f"{name}_us"]) for name in ("llama_cpp", "read"))
-        return f"**{microseconds(cell['logitd_us'])}** / {times}{'' if meets(cell) else ' !'}"
+        return f"**{microseconds(cell['logitd_us'])}** / {times}{'' if margin(cell) >= 1 else ' !'}"
 
     cells = [
         cell
@@ -200,16 +200,22 @@ def cpu(results: Results) -> str:
     entries = {(cell["mode"], cell["kind"]): entry(cell) for cell in shown}
     modes, kinds = (list(dict.fromkeys(names)) for names in zip(*entries, strict=True))
     rows = [(f"`{mode}`", *(entries.get((mode, kind), "") for kind in kinds)) for mode in modes]
-    misses = [
-        f"`{c['mode']}` {c['kind']} {c['dtype']} {c['vocabulary']} "
-        f"({c['llama_cpp_us'] / c['logitd_us']:.2f}x)"
-        for c in cells
-        if not meets(c)
-    ]
+    verdict = []
+    for kind in kinds:
+        of_kind = [cell for cell in cells if cell["kind"] == kind]
+        last = min(of_kind, key=margin)
+        verdict.append(
+            (
+                kind,
+                f"{sum(margin(cell) >= 1 for cell in of_kind)} of {len(of_kind)}",
+                f"`{last['mode']}` {last['dtype']} {last['vocabulary']}",
+                f"{last['llama_cpp_us'] / last['logitd_us']:.2f}x",
+            )
+        )
     return (
-        f"{_table(('Mode', *kinds), rows)}\n\nWith Highway's {results['instruction_set']} target, "
-        f"{len(cells) - len(misses)} of {len(cells)} cells meet their target."
-        + (f" These miss it: {', '.join(misses)}." if misses else "")
+        f"{_table(('Mode', *kinds), rows)}\n\n"
+        f"Over all sizes and dtypes, with Highway's {results['instruction_set']} target:\n\n"
+        f"{_table(('Rows', 'On target', 'Worst cell', 'Its speedup'), verdict)}"
     )
 
 

@@ -4,6 +4,7 @@ A route is named after the peer that selects or draws. For a step that a peer la
 xgrammar's mask kernel and vLLM's penalty, min-p and logprob kernels. Temperatures are 0 or 1.
 """
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -22,6 +23,7 @@ _SEED: dict[str, Any] = {"deterministic": False, "seed": 1, "offset": 0}
 _MOST_SORTED = 10_000_000
 # On wider rows PyTorch's softmax loses to FlashInfer's at every batch size.
 _WIDEST_TORCH_SOFTMAX = 100_000
+_TOP_K_SETTING = "FLASHINFER_TOPK_ALGO"
 _DROPPED = float("-inf")
 
 
@@ -52,8 +54,12 @@ def _softmaxes(r: Request) -> dict[str, Callable[[Tensor], Tensor]]:
 
 
 def _sorted_top_k(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    # When deterministic, it sorts in its own kernel, which is its faster way.
-    return peers.flashinfer_top_k.top_k(logits, k, sorted=True, deterministic=True)
+    if _TOP_K_SETTING in os.environ:
+        # When deterministic, the radix top-k sorts in its own kernel.
+        return peers.flashinfer_top_k.top_k(logits, k, sorted=True, deterministic=True)
+    values, ids = peers.flashinfer_top_k.top_k(logits, k)
+    values, order = values.sort(descending=True)
+    return values, ids.gather(1, order)
 
 
 # Filters give logits with the dropped tokens at -inf.
@@ -276,20 +282,12 @@ def _softmax_after(step: Step, r: Request, logits: Tensor) -> Tensor:
     return _flashinfer_softmax(step(r, logits))
 
 
-def _sorted_afterwards(r: Request) -> Tensor:
-    values, ids = peers.flashinfer_top_k.top_k(r.logits, r.k)
-    return ids.gather(1, values.argsort(descending=True))
-
-
 def _top_k_routes(in_order: bool) -> dict[str, Route]:
-    routes: dict[str, Route] = {
-        "flashinfer/top_k": lambda r: peers.flashinfer_top_k.top_k(
-            r.logits, r.k, sorted=in_order, deterministic=in_order
-        )
-    }
+    routes: dict[str, Route] = {}
     if in_order:
-        routes["flashinfer/top_k+sort"] = _sorted_afterwards
+        routes["flashinfer/top_k"] = lambda r: _sorted_top_k(r.logits, r.k)
     else:
+        routes["flashinfer/top_k"] = lambda r: peers.flashinfer_top_k.top_k(r.logits, r.k)
         routes["flashinfer/ragged"] = lambda r: peers.flashinfer_top_k.top_k_ragged_transform(
             r.logits, r.zeros, r.lengths, r.k
         )
@@ -297,8 +295,7 @@ def _top_k_routes(in_order: bool) -> dict[str, Route]:
     return routes
 
 
-def routes_for(requests: list[Request]) -> dict[str, Route]:
-    """Those that can answer all of a cell's requests, by "peer/route"."""
+def _routes(requests: list[Request]) -> dict[str, Route]:
     first = requests[0]
     if first.operation == "top_k":
         return _top_k_routes(bool(first.call["sorted"]))
@@ -321,4 +318,23 @@ def routes_for(requests: list[Request]) -> dict[str, Route]:
         name + suffix: partial(_sample, draw, finish)
         for name, draw in _draws(requests).items()
         for suffix, finish in _finishes(first, name.split("/")[0]).items()
+    }
+
+
+def _with_radix_top_k(route: Route, r: Request) -> object:
+    os.environ[_TOP_K_SETTING] = "radix"
+    try:
+        return route(r)
+    finally:
+        del os.environ[_TOP_K_SETTING]
+
+
+def routes_for(requests: list[Request]) -> dict[str, Route]:
+    """Those that can answer all of a cell's requests, by "peer/route"."""
+    routes = _routes(requests)
+    # FlashInfer chooses between CUB's top-k and its own radix one, and not always the faster.
+    return routes | {
+        f"{name}+radix": partial(_with_radix_top_k, route)
+        for name, route in routes.items()
+        if name.startswith(("flashinfer/top_k", "flashinfer/ragged", "flashinfer/from_logits+"))
     }
