@@ -1,8 +1,9 @@
 logitd_layer(logitd_cli .
-  commands.cc health.cc input.cc npy.cc parameters.cc print.cc smoke.cc)
+  commands.cc health.cc input.cc load.cc load_report.cc npy.cc parameters.cc print.cc sender.cc
+  smoke.cc workload.cc)
 target_link_libraries(logitd_cli
-  PUBLIC logitd_client logitd_wire
-  PRIVATE logitd_health_proto absl::str_format)
+  PUBLIC logitd_api logitd_client logitd_wire
+  PRIVATE logitd_cpu logitd_health_proto absl::str_format)
 
 add_executable(logitctl main.cc)
 target_compile_definitions(logitctl PRIVATE LOGITD_VERSION="${PROJECT_VERSION}")

@@ -124,6 +124,21 @@ ExitCode Smoke(const Invocation& invocation) {
   return passed ? printed : kFailure;
 }
 
+ExitCode Load(const Invocation& invocation) {
+  if (invocation.arguments.size() > 1 || !invocation.parameters.empty() ||
+      !invocation.output.empty() || !invocation.raw.dtype.empty()) {
+    return Fail("load makes its own requests, and takes no file and no parameters");
+  }
+  const auto results = RunLoad(Connect(invocation), invocation.load, invocation.timeout);
+  if (!results.ok()) return Fail(Describe(results.status(), invocation));
+  const ExitCode printed = Print(invocation.json ? LoadJson(*results) : LoadTable(*results));
+  for (const LoadResult& result : *results) {
+    if (result.wrong > 0) return Fail("some answers differ from the CPU back end's");
+    if (result.failed > 0) return Fail(Describe(result.first_failure, invocation));
+  }
+  return printed;
+}
+
 }  // namespace
 
 ExitCode Run(const Invocation& invocation) {
@@ -132,8 +147,9 @@ ExitCode Run(const Invocation& invocation) {
   if (command == "filter") return Operate<v1::FilterRequest>(invocation);
   if (command == "top_k") return Operate<v1::TopKRequest>(invocation);
   if (command == "verify") return Operate<v1::VerifyRequest>(invocation);
+  if (command == "load") return Load(invocation);
   if (command != "info" && command != "health" && command != "smoke") {
-    return Fail("expected sample, filter, top_k, verify, info, health or smoke; see --help");
+    return Fail("expected sample, filter, top_k, verify, info, health, smoke or load; see --help");
   }
   if (invocation.arguments.size() > 1 || !invocation.parameters.empty() ||
       !invocation.output.empty()) {

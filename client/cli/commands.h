@@ -7,6 +7,7 @@
 
 #include "absl/time/time.h"
 #include "client/cli/input.h"
+#include "client/cli/load.h"
 #include "logitd/client.h"
 
 namespace logitd::cli {
@@ -25,6 +26,7 @@ struct Invocation {
   bool json = false;
   std::string output;
   RawFormat raw;
+  LoadOptions load;
   // By name. That order sets each mask before its index.
   std::map<std::string, std::string> parameters;
 };

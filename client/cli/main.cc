@@ -1,6 +1,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
@@ -29,7 +30,7 @@ constexpr const char* kUsage = R"(talks to a logitd server.
   logitctl sample FILE   draw tokens          logitctl info     describe the server
   logitctl filter FILE   drop tokens          logitctl health   exit 0 if it is serving
   logitctl top_k FILE    select the highest   logitctl smoke    check known answers
-  logitctl verify FILE   check draft tokens
+  logitctl verify FILE   check draft tokens   logitctl load     measure it under load
 
 FILE is a .npy array, raw values (with --dtype and --columns), or a JSON request; - is stdin.
 A value is the request's (--top_p=0.9) or each row's (--top_p=0.9,,0.5; a gap is unset).
@@ -50,7 +51,7 @@ ABSL_FLAG(absl::Duration, timeout, absl::Seconds(60), "How long a call may take.
 ABSL_FLAG(bool, json, false, "Print the reply as protobuf JSON.");
 ABSL_FLAG(std::string, output, "", "Also save the tokens, logits or indices as this .npy file.");
 ABSL_FLAG(std::string, dtype, "", "Of a raw file: f16, bf16, f32 or f64.");
-ABSL_FLAG(int64_t, columns, 0, "Of a raw file: the values in a row.");
+ABSL_FLAG(int64_t, columns, 0, "Of a raw file, or of load (default 128256): the values in a row.");
 
 ABSL_FLAG(Parameter, vocab_size, {}, "Columns from here on are padding.");
 ABSL_FLAG(Parameter, temperature, {}, "0 is greedy; 1 if omitted.");
@@ -98,6 +99,19 @@ ABSL_FLAG(bool, with_values, false, "top_k: show the scores too.");
 ABSL_FLAG(Parameter, draft_ids, {}, "verify: IDS, a list for each chain.");
 ABSL_FLAG(Parameter, draft_probs, {}, "verify: a .npy file with a row for each draft.");
 
+using logitd::cli::LoadOptions;
+ABSL_FLAG(std::vector<std::string>, transports, LoadOptions().transports,
+          "load: any of generated (the plain stub), inline, host and gpu (shared memory).");
+ABSL_FLAG(std::vector<std::string>, concurrency, LoadOptions().concurrency,
+          "load: how many callers, as in 1,8,64.");
+ABSL_FLAG(std::vector<std::string>, rows, LoadOptions().rows, "load: rows a call, as in 1,64.");
+ABSL_FLAG(bool, mixed, LoadOptions().mixed,
+          "load: mixed filters, masks and penalties; otherwise top-k 50 and top-p 0.9.");
+ABSL_FLAG(double, rate, LoadOptions().rate,
+          "load: Poisson arrivals a second, timed from when they are due; 0 is a closed loop.");
+ABSL_FLAG(absl::Duration, duration, LoadOptions().duration, "load: of each combination.");
+ABSL_FLAG(double, check, LoadOptions().check, "load: the share of answers to check on the CPU.");
+
 static std::optional<logitd::Credentials> CredentialsFromFlags() {
   const logitd::Credentials given = {.tls_ca = absl::GetFlag(FLAGS_tls_ca),
                                      .tls_cert = absl::GetFlag(FLAGS_tls_cert),
@@ -127,6 +141,14 @@ int main(int argc, char** argv) {
       .json = absl::GetFlag(FLAGS_json),
       .output = absl::GetFlag(FLAGS_output),
       .raw = {.dtype = absl::GetFlag(FLAGS_dtype), .columns = absl::GetFlag(FLAGS_columns)}};
+  invocation.load = {.transports = absl::GetFlag(FLAGS_transports),
+                     .concurrency = absl::GetFlag(FLAGS_concurrency),
+                     .rows = absl::GetFlag(FLAGS_rows),
+                     .columns = absl::GetFlag(FLAGS_columns),
+                     .mixed = absl::GetFlag(FLAGS_mixed),
+                     .rate = absl::GetFlag(FLAGS_rate),
+                     .duration = absl::GetFlag(FLAGS_duration),
+                     .check = absl::GetFlag(FLAGS_check)};
   for (const auto& [name, flag] : absl::GetAllFlags()) {
     if (const auto parameter = flag->TryGet<Parameter>(); parameter && parameter->text) {
       invocation.parameters[std::string(name)] = *parameter->text;

@@ -38,7 +38,9 @@ class CliTest : public ::testing::Test {
   }
 
   TempFolder folder_;
-  Process server_{"logitd", {"--device=cpu", "--listen=127.0.0.1:0", "--admin_listen="}};
+  Process server_{"logitd",
+                  {"--device=cpu", "--listen=127.0.0.1:0",
+                   "--admin_listen=", "--region_socket=" + folder_.Path("regions")}};
   const std::string address_ = server_.AwaitLine("listening on ");
   const std::string two_rows_ =
       Save("two.npy", "shape: [2, 3] floats { values: [1, 2, 3, 1, 2, 3] }");
@@ -50,6 +52,28 @@ TEST_F(CliTest, ServesUntilSigtermAndExitsZero) {
   EXPECT_THAT(Run("smoke"), HasSubstr("ok    seeded draws"));
   server_.Signal(SIGTERM);
   EXPECT_EQ(server_.Wait(), 0) << server_.output();
+}
+
+TEST_F(CliTest, LoadSweepsAndChecksEveryTransport) {
+  const std::string load = "load --columns=500 --duration=50ms --check=1 ";
+  const std::string json =
+      Run(load + "--transports=generated,inline,host --concurrency=1,3 --rows=1,9 --json");
+  EXPECT_EQ(std::ranges::count(json, '{'), 12);
+  EXPECT_THAT(json, HasSubstr(R"({"transport":"host","callers":3,"rows":9,)"));
+  EXPECT_THAT(Run(load + "--rate=500"), HasSubstr("p99.9_us"));
+  EXPECT_THAT(Run(load + "--transports=gpu", 1), HasSubstr("no GPU"));
+  for (const std::string flag : {"--transports=tcp", "--rows=0", "--concurrency=x", "--rate=-1"}) {
+    EXPECT_THAT(Run(load + flag, 1), HasSubstr(flag.substr(0, flag.find('='))));
+  }
+}
+
+TEST_F(CliTest, LoadNoticesAWrongToken) {
+  TestServer server;
+  server.gate().Release([](const Call& call) {
+    *static_cast<int32_t*>(std::get<LogitdSampleCall>(call).tokens.data) ^= 1;
+    return absl::OkStatus();
+  });
+  EXPECT_THAT(Run("load --columns=500 --duration=500ms", 1, server.address()), HasSubstr("differ"));
 }
 
 TEST_F(CliTest, SaysWhenNoServerIsThere) {
