@@ -239,7 +239,8 @@ class Client::Connection {
       wire::LogitsOf(request) = region.Describe(logits);
       v1::StreamRequest envelope;
       *(envelope.*operation.request)() = std::move(request);
-      absl::StatusOr<v1::StreamResponse> reply = region.Exchange(envelope, deadline);
+      absl::StatusOr<v1::StreamResponse> reply =
+          region.Exchange(envelope, logits.PackedBytes(), deadline);
       if (!reply.ok()) return reply.status();
       parts.push_back(std::move(*(*reply.*operation.reply)()));
     }

@@ -11,8 +11,13 @@ namespace logitd::client {
 namespace {
 
 constexpr size_t kMaxReplyBytes = std::numeric_limits<int>::max();
-// A call polls this long for its reply if the last one came as soon, which it does not under load.
-constexpr absl::Duration kQuickCall = absl::Microseconds(150);
+
+// How soon a server with no queue answers. A call polls that long for its reply, unless the last
+// call took longer: under load, the server needs the cores more.
+absl::Duration QuickCall(int64_t host_bytes) {
+  constexpr int64_t kBytesPerNanosecond = 32;
+  return absl::Microseconds(150) + absl::Nanoseconds(host_bytes / kBytesPerNanosecond);
+}
 
 absl::Status Receive(local::Socket& socket, const local::Waiting& waiting,
                      google::protobuf::Message& message, local::Descriptor* attached = nullptr) {
@@ -43,8 +48,9 @@ absl::Status Region::Map(size_t bytes, BufferKind kind, absl::Time deadline) {
   gpu_ = local::Gpu::Current();
   v1::OpenRegionRequest request;
   request.set_bytes(bytes);
-  request.set_on_gpu(kind == BufferKind::kGpu);
-  if (request.on_gpu() && gpu_ != nullptr) request.set_gpu_uuid(gpu_->uuid());
+  on_gpu_ = kind == BufferKind::kGpu;
+  request.set_on_gpu(on_gpu_);
+  if (on_gpu_ && gpu_ != nullptr) request.set_gpu_uuid(gpu_->uuid());
   // A server without room answers and hangs up unasked, so its reply says more than this failure.
   socket_.Send(local::Frame(request), {.deadline = deadline}).IgnoreError();
   v1::OpenRegionResponse response;
@@ -53,17 +59,17 @@ absl::Status Region::Map(size_t bytes, BufferKind kind, absl::Time deadline) {
   if (!status.ok()) return status;
   if (response.has_error()) return StatusOf(response.error());
 
-  if (request.on_gpu() && gpu_ == nullptr) {
+  if (on_gpu_ && gpu_ == nullptr) {
     auto gpu = local::Gpu::WithUuid(response.gpu_uuid());
     if (!gpu.ok()) return gpu.status();
     gpu_ = std::move(*gpu);
   }
-  absl::StatusOr<local::Mapping> memory = request.on_gpu()
+  absl::StatusOr<local::Mapping> memory = on_gpu_
                                               ? gpu_->MapMemory(descriptor, response.bytes())
                                               : local::MapHostMemory(descriptor, response.bytes());
   if (!memory.ok()) return memory.status();
   memory_ = std::move(*memory);
-  return gpu_ != nullptr && !request.on_gpu() ? gpu_->Pin(memory_) : absl::OkStatus();
+  return gpu_ != nullptr && !on_gpu_ ? gpu_->Pin(memory_) : absl::OkStatus();
 }
 
 absl::Status Region::Copy(void* to, const void* from, size_t bytes) const {
@@ -84,12 +90,12 @@ v1::Tensor Region::Describe(const wire::TensorView& logits) const {
   return tensor;
 }
 
-absl::StatusOr<v1::StreamResponse> Region::Exchange(v1::StreamRequest& request,
+absl::StatusOr<v1::StreamResponse> Region::Exchange(v1::StreamRequest& request, int64_t logit_bytes,
                                                     absl::Time deadline) {
   const std::unique_lock lock(mutex_, absl::ToChronoTime(deadline));
   if (!lock.owns_lock()) return absl::DeadlineExceededError("Deadline Exceeded");
   request.set_id(++last_id_);
-  const absl::Time quick = absl::Now() + kQuickCall;
+  const absl::Time quick = absl::Now() + QuickCall(on_gpu_ ? 0 : logit_bytes);
   const local::Waiting waiting = {deadline, was_quick_ ? quick : absl::InfinitePast()};
   absl::Status status = socket_.Send(local::Frame(request), waiting);
   v1::StreamResponse reply;

@@ -31,7 +31,8 @@ class Region {
   [[nodiscard]] v1::Tensor Describe(const wire::TensorView& logits) const;
 
   // Calls take turns.
-  absl::StatusOr<v1::StreamResponse> Exchange(v1::StreamRequest& request, absl::Time deadline);
+  absl::StatusOr<v1::StreamResponse> Exchange(v1::StreamRequest& request, int64_t logit_bytes,
+                                              absl::Time deadline);
 
  private:
   explicit Region(local::Socket socket) : socket_(std::move(socket)) {}
@@ -40,6 +41,7 @@ class Region {
   local::Socket socket_;
   std::unique_ptr<local::Gpu> gpu_;  // Null if no GPU can write here.
   local::Mapping memory_;
+  bool on_gpu_ = false;
 
   std::timed_mutex mutex_;
   uint64_t last_id_ = 0;

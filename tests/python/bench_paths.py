@@ -34,7 +34,7 @@ def measure(client, rows, device, per_row=False, after_kernel=False):
     logits = source = zipf_rows(rows)
     if device is not None:
         logits = client.buffer(source.shape, source.dtype, device).copy_(source)
-    params = logitd.Params(top_k=50, top_p=[0.9] * rows if per_row else 0.9, seed=1)
+    params = logitd.Params(top_k=50, top_p=torch.full((rows,), 0.9) if per_row else 0.9, seed=1)
     steps = itertools.count()
     scratch = torch.zeros(1, device="cuda")
 
@@ -57,7 +57,7 @@ def main():
         for name, time_of in {
             "inline": path(device=None),
             "shared host memory": path(device="cpu"),
-            "the same, p by row": path(device="cpu", per_row=True),
+            "host, p in an array": path(device="cpu", per_row=True),
             "shared GPU memory": path(device="cuda"),
             "a kernel, then that": path(device="cuda", after_kernel=True),
         }.items():

@@ -40,7 +40,7 @@ def test_every_operation_gives_the_inline_result(remote):
 def test_repeated_calls_follow_the_buffer_the_step_and_arrays(client):
     buffer = client.buffer(LOGITS.shape, np.float32)
     top_k = np.full(6, 50)
-    for params in (logitd.Params(top_k=50), logitd.Params(top_k=top_k)):
+    for params in (logitd.Params(top_k=[50, 2] * 3), logitd.Params(top_k=top_k)):
         for step in range(4):
             buffer[:] = logits = np.roll(LOGITS, step)
             top_k[:] = 1 + 9 * step

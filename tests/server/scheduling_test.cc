@@ -110,7 +110,7 @@ TEST_F(SchedulingTest, WaitingJobsShareLaunchesAndGetTheirOwnResults) {
   constexpr int kJobs = 2000;
   Start({0});
   gate_.Hold();
-  auto blocker = Submit(Row(kLargeColumns));
+  Submit(Row(kLargeColumns));
   gate_.AwaitArrivals(1);
   const std::unique_ptr<Lane> alone = *cpu_->NewLane();
   std::deque<cases::Batch> batches;
@@ -136,7 +136,7 @@ TEST_F(SchedulingTest, WaitingJobsShareLaunchesAndGetTheirOwnResults) {
 TEST_F(SchedulingTest, SmallJobsPassLargeOnes) {
   Start({0, 0});
   gate_.Hold();
-  auto running = Submit(Row(kLargeColumns));
+  Submit(Row(kLargeColumns));
   auto waiting = Submit(Row(kLargeColumns));
   auto small = std::async(std::launch::async, [this, row = Row(8)] { return Submit(row).get(); });
   gate_.AwaitArrivals(2);
@@ -149,7 +149,7 @@ TEST_F(SchedulingTest, SmallJobsPassLargeOnes) {
 TEST_F(SchedulingTest, LogitsOnAGpuWaitForThatGpu) {
   Start({0, 1});
   gate_.Hold();
-  auto running = Submit(Row(kLargeColumns), 0);
+  Submit(Row(kLargeColumns), 0);
   auto bound = Submit(Row(8), 0);
   EXPECT_EQ(Submit(Row(8)).get(), absl::OkStatus());
   EXPECT_EQ(Submit(Row(8), 1).get(), absl::OkStatus());

@@ -6,9 +6,11 @@ import math
 import mmap
 import operator
 import os
+import select
 import socket
 import struct
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -50,6 +52,9 @@ class Region:
         self._lock = threading.Lock()
         self._unread = bytearray()
         self._last_id = 0
+        self._was_quick = True
+        self._poller = select.poll()
+        self._poller.register(self._socket, select.POLLIN)
         self._socket.settimeout(timeout)
         uuid = gpu.uuid if gpu and on_gpu else b""
         request = sampler_pb2.OpenRegionRequest(bytes=size, on_gpu=on_gpu, gpu_uuid=uuid)
@@ -87,8 +92,13 @@ class Region:
         data = (self.address, False)
         setattr(self, name, {"shape": (self.size,), "typestr": "|u1", "data": data, "version": 3})
 
-    def exchange(self, operation: bytes, timeout: float) -> sampler_pb2.StreamResponse:
-        """Sends a StreamRequest that lacks its ID, once the GPU has done what it was given."""
+    def exchange(
+        self, operation: bytes, timeout: float, quick: float = 0
+    ) -> sampler_pb2.StreamResponse:
+        """Sends a StreamRequest that lacks its ID, once the GPU has done what it was given.
+
+        For `quick` seconds it polls instead of sleeping, unless the last call took longer.
+        """
         if self.gpu is not None:
             self.gpu.synchronize()
         if timeout <= 0 or not self._lock.acquire(timeout=timeout):
@@ -98,10 +108,14 @@ class Region:
                 self._socket.settimeout(timeout)
             self._last_id = number = self._last_id % 127 + 1  # One byte, as field 1.
             self._send(b"\x08%c%b" % (number, operation))
+            until = time.perf_counter() + quick
+            while self._was_quick and time.perf_counter() < until and not self._poller.poll(0):
+                os.sched_yield()
             # Calls that were interrupted have left their replies here.
             reply = sampler_pb2.StreamResponse.FromString(self._receive())
             while reply.id not in (number, 0):
                 reply = sampler_pb2.StreamResponse.FromString(self._receive())
+            self._was_quick = time.perf_counter() < until
         except TimeoutError:
             raise RpcError("DEADLINE_EXCEEDED", "Deadline Exceeded") from None
         except OSError as error:

@@ -36,11 +36,17 @@ def repeat_key(source: Array, params: Any, options: Fields) -> tuple[Any, ...] |
     return tuple(key) if params is None or type(params) is Params else None
 
 
+def _is_constant(name: str, value: Any) -> bool:
+    """Of an option in Params, which copies lists and refers to arrays."""
+    items = value if type(value) is list and name not in (*_STEP, "n") else [value]
+    return all(type(item) in _SCALARS for item in items)
+
+
 def is_repeatable(request: Request) -> bool:
-    """Whether a served Sample call has numbers for parameters, and tokens for its only output."""
+    """Whether a Sample call has constants for parameters, and tokens for its only output."""
     given = request.params._options if request.params is not None else {}
     tokens_only = request.plan.outputs.keys() == {"tokens", "status"}
-    return tokens_only and all(type(value) in _SCALARS for value in given.values())
+    return tokens_only and all(_is_constant(name, value) for name, value in given.items())
 
 
 class Repeat:
@@ -51,8 +57,10 @@ class Repeat:
         self._timeout = timeout
         self._seeding = request.seeding
         self._shape = request.plan.outputs["tokens"].shape
-        self._served = [1] * request.plan.rows
         self._device = request.source.device if is_tensor(request.source) else None
+        # How soon a server with no queue answers.
+        on_gpu = getattr(request.source, "is_cuda", False)
+        self._quick = 150e-6 + (0 if on_gpu else encoder.logit_bytes / 32e9)
 
     def __call__(self, region: Region, options: Fields) -> SampleResult | None:
         """None if the call needs the whole path, to say what is wrong."""
@@ -64,10 +72,10 @@ class Repeat:
         if not (-(2**63) <= seed < 2**64 and -(2**63) <= offset < 2**64):
             return None
         step = _SEEDING.pack(_BEFORE_SEED, seed % 2**64, _BEFORE_OFFSET, offset % 2**64)
-        reply = region.exchange(self._start + step, self._timeout).sample
-        if reply.statuses[:] != self._served:
+        ids = region.exchange(self._start + step, self._timeout, self._quick).sample.token_ids[:]
+        if -1 in ids:
             return None
-        tokens: Array = np.array(reply.token_ids[:], np.int64).reshape(self._shape)
+        tokens: Array = np.array(ids, np.int64).reshape(self._shape)
         status: Array = np.zeros(self._shape[0], np.int32)
         if self._device is not None:
             from_numpy = loaded_torch().from_numpy
