@@ -23,6 +23,13 @@ const google::protobuf::Message& ResultOf(const v1::StreamResponse& reply) {
   return reply.verify();
 }
 
+// The buffer is destroyed last, and so frees the memory. In gRPC 1.51 a bare slice that does so
+// while the resource quota is exceeded crashes, for want of an execution context.
+struct Received {
+  grpc::ByteBuffer bytes;
+  std::vector<grpc::Slice> slices;
+};
+
 void CancelIfStalled(const Ticket& ticket, grpc::CallbackServerContext& context) {
   if (ticket != nullptr) ticket->AwaitCaller([&context] { context.TryCancel(); });
 }
@@ -31,17 +38,17 @@ void CancelIfStalled(const Ticket& ticket, grpc::CallbackServerContext& context)
 
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message,
                    Incoming& incoming) {
-  const auto slices = std::make_shared<std::vector<grpc::Slice>>();
-  if (!bytes.Dump(slices.get()).ok()) return Unparsable(message);
-  incoming.bytes = bytes.Length();
-  bytes.Clear();
+  const auto received = std::make_shared<Received>();
+  received->bytes.Swap(&bytes);
+  if (!received->bytes.Dump(&received->slices).ok()) return Unparsable(message);
+  incoming.bytes = received->bytes.Length();
   wire::Rope rope;
-  rope.reserve(slices->size());
-  for (const grpc::Slice& slice : *slices) {
+  rope.reserve(received->slices.size());
+  for (const grpc::Slice& slice : received->slices) {
     rope.emplace_back(reinterpret_cast<const char*>(slice.begin()), slice.size());
   }
   if (!wire::ParseAroundLogits(rope, message, incoming.raw)) return Unparsable(message);
-  if (incoming.raw) incoming.owner = slices;
+  if (incoming.raw) incoming.owner = received;
   return absl::OkStatus();
 }
 
