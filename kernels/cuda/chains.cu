@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(kThreads) ChainKernel(const __grid_constant__ 
 }  // namespace
 
 cudaError_t LaunchChains(const ChainJob& job, int64_t chains, cudaStream_t stream) {
-  return GridOf<ChainKernel>(0).Launch(&job, {.rows = chains, .overlaps = true}, stream);
+  return GridOf<ChainKernel>(0).Launch(&job, {.rows = chains}, stream);
 }
 
 }  // namespace logitd::cuda

@@ -42,7 +42,8 @@ template <typename Format>
 __device__ __noinline__ bool AreDraftProbabilities(const void* q, int32_t length) {
   const Row row = MakeRow<Format>(q, length);
   bool valid = true;
-  VisitSlice<Format>(row, InBins(), EveryChunk{}, [&](int32_t /*id*/, const Chunk& chunk) {
+  VisitSlice<Format>(row, InBins(), EveryChunk{}, [&](int32_t id, const Chunk& chunk) {
+    if (id >= row.end) return;
 #pragma unroll
     for (int i = 0; i < Format::kPerChunk; ++i) {
       valid &= rules::IsDraftProbability(Format::Score(chunk, i));

@@ -239,13 +239,14 @@ __device__ __noinline__ float BoundKeys(float floor, Odds odds, Dice dice) {
     const float gumbel = -RoughLog2(RoughLeast(best_bits));
     if (entry.score >= floor) key = fmaxf(key, odds.Rough(scale, entry) + gumbel);
   }
-  return HighestOf(Crew::OfTeam(), key);
+  return HighestOf(Crew::OfBlock(), key);
 }
 
 // The boosts are in the bins' place, so contenders share the list with their own landing.
 inline constexpr int kContenderCapacity = kListCapacity / 2;
 
 // Lists this member's tokens whose z and boost come to `needed`, and returns how many there are.
+// At -inf the boosts have no effect, whatever they hold.
 template <typename Format>
 __device__ __noinline__ int32_t ListContenders(float floor, float needed, Dice dice) {
   const Boosts<Format> boosts(Shared().row);
@@ -267,16 +268,30 @@ __device__ __noinline__ int32_t ListContenders(float floor, float needed, Dice d
   return FinishList(Crew::OfBlock());
 }
 
+// Whether so few of this member's tokens can reach the floor that it need not bound their noise.
+template <typename Format>
+__device__ __forceinline__ bool HasFewAtOrAbove(float floor) {
+  const Row& row = Shared().row;
+  if (floor == rules::kLowest && !row.overlay.mask.present) return false;
+  int32_t summaries = 0;
+  ForThreads(row.Summaries(),
+             [&](int32_t i) { summaries += Shared().summaries[i] >= floor ? 1 : 0; });
+  summaries = Reduce<Add>(Crew::OfBlock(), summaries);
+  return (summaries << (row.span_bits + Format::kChunkBits)) + row.overlay.edit_count <=
+         kFewContenders;
+}
+
 // Draws among the tokens at or above `floor`. A source that is not listed costs the list its
 // contents.
 template <typename Format, typename Odds>
 __device__ __forceinline__ Winner Draw(Source<Format> source, float floor, Odds odds, Dice dice) {
   const bool is_listed = source.IsListed();
-  float reached = is_listed ? -rules::kInfinity : BoundKeys<Format>(floor, odds, dice);
+  const bool is_bounded = !is_listed && !HasFewAtOrAbove<Format>(floor);
+  float reached = is_bounded ? BoundKeys<Format>(floor, odds, dice) : -rules::kInfinity;
   // If the contenders overflow the list, the best of those that fit rules out most of the others.
 #pragma unroll 1
   for (int attempt = 0; attempt < 3; ++attempt) {
-    const float needed = reached - (kKeyMargin + Odds::kSlack);
+    const float needed = is_bounded ? reached - (kKeyMargin + Odds::kSlack) : -rules::kInfinity;
     const int32_t count = is_listed ? source.listed : ListContenders<Format>(floor, needed, dice);
     const Leaders leaders = EstimateFromLists(
         source.crew(), count, is_listed ? count : kContenderCapacity, floor, odds, dice);

@@ -362,6 +362,7 @@ class Editor {
 
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     EditKernel(const __grid_constant__ EditJob job) {
+  WaitForKernelAhead();
   AdmitKernelBehind();
   Boards::Open();
   const Slot slot = FindSlot(job.batch);

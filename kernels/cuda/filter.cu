@@ -54,16 +54,33 @@ class Writer {
                                               : FirstToken<Format>(row, row.end)),
         processed_(job.processed),
         output_(static_cast<char*>(job.output) +
-                slot.row * job.output_stride * (processed_ ? sizeof(float) : sizeof(Element))) {}
+                slot.row * job.output_stride * (processed_ ? sizeof(float) : sizeof(Element))),
+        is_aligned_((output_ - static_cast<const char*>(row.data)) % sizeof(Chunk) == 0) {}
 
-  // Whether chunks of the input are chunks of the output too.
-  __device__ bool WritesChunks() const {
-    return !processed_ && (output_ - static_cast<const char*>(row_.data)) % sizeof(Chunk) == 0;
-  }
+  __device__ bool WritesChunks() const { return !processed_; }
 
-  __device__ void PutChunk(int32_t id, const Chunk& chunk) const {
-    auto* first = reinterpret_cast<uint4*>(output_ + row_.head * sizeof(Element));
-    first[id] = {chunk.words[0], chunk.words[1], chunk.words[2], chunk.words[3]};
+  // For a whole warp, with consecutive IDs.
+  __device__ __forceinline__ void PutChunk(int32_t id, const Chunk& chunk) const {
+    Element* out = reinterpret_cast<Element*>(output_) + FirstToken<Format>(row_, id);
+    if (is_aligned_) {
+      if (id < row_.end) {
+        *reinterpret_cast<uint4*>(out) = {chunk.words[0], chunk.words[1], chunk.words[2],
+                                          chunk.words[3]};
+      }
+      return;
+    }
+    // The output is aligned differently. The lanes swap elements, so that they write side by side.
+    Chunk* of_warp = reinterpret_cast<Chunk*>(Shared().bins) + WarpId() * 32;
+    of_warp[LaneId()] = chunk;
+    __syncwarp();
+    const int32_t count = (row_.end - (id - LaneId())) * Format::kPerChunk;
+    out -= LaneId() * Format::kPerChunk;
+#pragma unroll
+    for (int i = 0; i < Format::kPerChunk; ++i) {
+      const int at = 32 * i + LaneId();
+      if (at < count) out[at] = reinterpret_cast<const Element*>(of_warp)[at];
+    }
+    __syncwarp();
   }
 
   __device__ __forceinline__ void Write(const Decision& decision, bool chunks_are_written) const {
@@ -156,11 +173,13 @@ class Writer {
   int32_t end_;
   bool processed_;
   char* output_;
+  bool is_aligned_;  // As the input is.
 };
 
 template <typename Format>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     FilterKernel(const __grid_constant__ FilterJob job) {
+  WaitForInputs(job.batch);
   Boards::Open();
   const Slot slot = FindSlot(job.batch);
   const Row row = OpenRow<Format>(job.batch, job.fields, slot, [](const Plan&) { return true; });

@@ -57,7 +57,7 @@ cudaError_t Grid::Launch(const void* job, const Shape& shape, cudaStream_t strea
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {team, 1, 1};
   }
-  if (shape.overlaps && is_hopper_or_later) {
+  if (is_hopper_or_later) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }

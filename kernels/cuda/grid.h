@@ -17,16 +17,15 @@ struct Shape {
   int64_t rows = 0;
   int64_t useful_team = 1;  // More blocks a row would cost more than they save.
   int64_t needed_team = 1;
-  // The kernel may start before the one ahead of it has ended, and calls WaitForKernelAhead before
-  // it reads what that one wrote.
-  bool overlaps = false;
 };
 
-inline Shape ShapeOf(int64_t rows, int64_t row_bytes, bool overlaps = false) {
-  return {.rows = rows, .useful_team = row_bytes / kMinBytesPerBlock, .overlaps = overlaps};
+inline Shape ShapeOf(int64_t rows, int64_t row_bytes) {
+  return {.rows = rows, .useful_team = row_bytes / kMinBytesPerBlock};
 }
 
-// One kernel of kThreads threads a block, which takes its job as its only argument.
+// One kernel of kThreads threads a block, which takes its job as its only argument. It may start
+// before the kernel ahead of it has ended, which hides the launch, so it must call
+// WaitForKernelAhead before it touches what that one may use.
 class Grid {
  public:
   Grid(const void* kernel, size_t shared_bytes) : kernel_(kernel), shared_bytes_(shared_bytes) {}
@@ -35,12 +34,10 @@ class Grid {
   // smaller than needed.
   cudaError_t Launch(const void* job, const Shape& shape, cudaStream_t stream);
 
-  // Overlaps the edit kernel, if the batch has one.
   template <typename Job>
   cudaError_t LaunchBatch(const Job& job, cudaStream_t stream) {
     const Batch& batch = job.batch;
-    return Launch(&job, ShapeOf(batch.slots, batch.RowBytes(), batch.edits.data != nullptr),
-                  stream);
+    return Launch(&job, ShapeOf(batch.slots, batch.RowBytes()), stream);
   }
 
  private:

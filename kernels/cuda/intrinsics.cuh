@@ -79,14 +79,14 @@ __device__ __forceinline__ uint32_t MultiprocessorCount() {
   return count;
 }
 
-// Lets a kernel that was launched to overlap this one begin.
+// Lets the next kernel begin now, rather than when this one's blocks have exited.
 __device__ __forceinline__ void AdmitKernelBehind() {
 #if __CUDA_ARCH__ >= 900
   cudaTriggerProgrammaticLaunchCompletion();
 #endif
 }
 
-// Returns at once in a kernel that was not launched to overlap.
+// Until the kernel ahead in the stream has ended, and its writes can be seen.
 __device__ __forceinline__ void WaitForKernelAhead() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();

@@ -90,7 +90,8 @@ struct EveryChunk {
   __device__ bool operator()(int32_t /*id*/) const { return true; }
 };
 
-// Calls visit(id, chunk) for every chunk of this member's slice, wanted or not.
+// Calls visit(id, chunk) in whole warps, for every chunk of this member's slice, wanted or not, and
+// for some past its end.
 template <typename Format, typename Slots, typename Wanted, typename Visit>
 __device__ __forceinline__ void VisitSlice(const Row& row, Slots landing, Wanted wanted,
                                            Visit visit) {
@@ -99,7 +100,7 @@ __device__ __forceinline__ void VisitSlice(const Row& row, Slots landing, Wanted
   tiles.ForEach(row, wanted, [&](int32_t first_id, Chunk(&chunks)[Slots::kSlots]) {
 #pragma unroll
     for (int i = 0; i < Slots::kSlots; ++i) {
-      if (const int32_t id = first_id + i * kThreads; id < row.end) visit(id, chunks[i]);
+      visit(first_id + i * kThreads, chunks[i]);
     }
   });
 }

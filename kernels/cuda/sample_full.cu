@@ -58,6 +58,7 @@ __device__ __forceinline__ int32_t Finish(const SampleJob& job, const Slot& slot
 template <typename Format>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     FullSampleKernel(const __grid_constant__ SampleJob job) {
+  WaitForInputs(job.batch);
   Boards::Open();
   const Slot slot = FindSlot(job.batch);
   if (slot.row < 0) return;

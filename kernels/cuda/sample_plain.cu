@@ -17,6 +17,7 @@ __device__ __forceinline__ void Stagger(const Batch& batch) {
 template <typename Format>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     PlainSampleKernel(const __grid_constant__ SampleJob job) {
+  WaitForInputs(job.batch);
   Stagger<Format>(job.batch);
   Boards::Open();
   const Slot slot = FindSlot(job.batch);

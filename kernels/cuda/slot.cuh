@@ -43,6 +43,12 @@ __device__ __forceinline__ Slot FindSlot(const Batch& batch) {
   return {index, chain, exists ? static_cast<int32_t>(row) : -1, position};
 }
 
+// For a kernel that follows the edit kernel, if the batch has one. That one has already waited for
+// the call's inputs, so then only the overlay is still to come.
+__device__ __forceinline__ void WaitForInputs(const Batch& batch) {
+  if (batch.edits.data == nullptr) WaitForKernelAhead();
+}
+
 // This team's part of the EditScratch.
 struct SlotEdits {
   EditHeader* header;

@@ -134,7 +134,7 @@ struct LeaveChunk {
   __device__ void operator()(int32_t /*id*/, Chunk& /*chunk*/) const {}
 };
 
-// Follows StartReading. `on_chunk` sees each chunk first.
+// Follows StartReading. `on_chunk` sees each chunk first, as VisitSlice would show it.
 // NaN is an error, unless kNanIsForbidden makes it count as -inf.
 template <typename Format, bool kNanIsForbidden = false, typename OnChunk = LeaveChunk>
 __device__ __forceinline__ Overview ReadRow(const Row& row, float rate, OnChunk on_chunk = {}) {
@@ -160,7 +160,7 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, float rate, OnChunk 
     float highest[kTileSlots];
 #pragma unroll
     for (int i = 0; i < kTileSlots; ++i) {
-      if (const int32_t id = first_id + i * kThreads; id < row.end) on_chunk(id, chunks[i]);
+      on_chunk(first_id + i * kThreads, chunks[i]);
       if (kNanIsForbidden && isnan(Format::HighestOrNan(chunks[i]))) ForbidNans<Format>(chunks[i]);
       Format::Raise(peaks[i % kPeakChunks<Format>], chunks[i]);
       highest[i] = Format::HighestOrNan(chunks[i]);

@@ -37,6 +37,7 @@ template <typename Format>
 class TopKRow {
  public:
   __device__ __forceinline__ explicit TopKRow(const LogitdTopKCall& call) : call_(call) {
+    WaitForKernelAhead();
     const int64_t sequence = SequenceOf(call, Team::Index());
     if (sequence < 0) return;
     const rules::Selection selection = rules::SelectionFor(call, Team::Index(), sequence);

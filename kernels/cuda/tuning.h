@@ -35,6 +35,9 @@ inline constexpr int kMinResidentTokens = 6 << 10;
 // rows will follow. Out of step, one block reads while the other finishes.
 inline constexpr int kStaggerCycles = 20;
 
+// Tokens that a block would rather try one by one than rule out by their noise.
+inline constexpr int kFewContenders = 1536;
+
 // Top-p redraws after which finding its exact cut is the cheaper way.
 inline constexpr int kMaxRedraws = 16;
 
