@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED GLOBAL)
 find_package(civetweb CONFIG REQUIRED GLOBAL)
 
-logitd_layer(logitd_admission admission admission.cc watchdog.cc)
+logitd_layer(logitd_admission admission admission.cc memory_guard.cc watchdog.cc)
 target_link_libraries(logitd_admission
   PUBLIC absl::statusor absl::strings absl::time Threads::Threads)
 

@@ -20,6 +20,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "grpc/health/v1/health.pb.h"
+#include "server/admission/memory_guard.h"
 #include "server/app/address.h"
 #include "server/app/warm_up.h"
 
@@ -30,8 +31,12 @@ constexpr int kCallsOnAConnection = 256;
 // For replies to leave and threads to end, once no more work is waited for.
 constexpr absl::Duration kExitTime = absl::Seconds(4);
 
-// Half of the memory is for requests that are admitted, and half for gRPC's buffers.
-int64_t HalfOfMemory(const ServerOptions& options) { return options.max_memory_bytes / 2; }
+// The shares of --max_memory_bytes at which each defence sets in: admission for messages that have
+// arrived, the guard for those that are arriving, and gRPC's own quota for the rest, such as
+// connections. That quota alone is too slow to stop a flood.
+constexpr int kAdmissionEighths = 4;
+constexpr int kGuardEighths = 5;
+constexpr int kQuotaEighths = 7;
 
 int Milliseconds(absl::Duration time) {
   return static_cast<int>(std::min<int64_t>(absl::ToInt64Milliseconds(time), INT_MAX));
@@ -42,9 +47,8 @@ void LimitConnections(const ServerOptions& options, grpc::ServerBuilder& builder
   // A few compressed bytes could stand for any amount of memory, and logits hardly compress.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
-  // Admission sees a message only once it is whole. Until then this bounds it: past the quota, gRPC
-  // ends calls with RESOURCE_EXHAUSTED and turns new connections away.
-  builder.SetResourceQuota(grpc::ResourceQuota().Resize(HalfOfMemory(options)));
+  builder.SetResourceQuota(
+      grpc::ResourceQuota().Resize(options.max_memory_bytes / 8 * kQuotaEighths));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kCallsOnAConnection);
   // A frozen or vanished client answers no ping, and loses its connection with all that it holds.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, Milliseconds(options.stall_timeout));
@@ -75,7 +79,8 @@ int ExitCodeFor(const absl::Status& cause) {
 
 Server::Server(ServerOptions options, Backends backends)
     : options_(std::move(options)),
-      admission_({.requests = options_.max_requests, .bytes = HalfOfMemory(options_)},
+      admission_({.requests = options_.max_requests,
+                  .bytes = options_.max_memory_bytes / 8 * kAdmissionEighths},
                  options_.stall_timeout),
       backends_(std::move(backends)) {}
 
@@ -203,7 +208,7 @@ absl::Status Server::Listen(const std::shared_ptr<grpc::ServerCredentials>& cred
   // Otherwise a second server would share the port and silently take some of the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   LimitConnections(options_, builder);
-  builder.RegisterService(&service_->grpc_service());
+  service_->RegisterWith(builder);
 
   // A first call may lose the device, and so reach Stop, before BuildAndStart returns.
   const std::lock_guard lock(mutex_);
@@ -261,6 +266,8 @@ int Serve(const ServerOptions& options, Backends backends) {
     spdlog::error("{}", std::string(server.status().message()));
     return EXIT_FAILURE;
   }
+  const admission::MemoryGuard guard(options.max_memory_bytes / 8 * kGuardEighths,
+                                     [&server] { (*server)->Shed(); });
   std::thread watcher([&server] {
     const sigset_t signals = StopSignals();
     int signal = 0;

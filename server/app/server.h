@@ -33,6 +33,8 @@ class Server {
 
   [[nodiscard]] admission::Load load() const { return admission_.load(); }
 
+  void Shed() { service_->Shed(); }
+
   // From any thread: turns health to NOT_SERVING and lets Wait go on.
   void RequestStop();
 

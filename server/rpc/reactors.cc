@@ -34,8 +34,8 @@ void CancelIfStalled(const Ticket& ticket, grpc::CallbackServerContext& context)
   if (ticket != nullptr) ticket->AwaitCaller([&context] { context.TryCancel(); });
 }
 
-}  // namespace
-
+// Moves `bytes` into `incoming`, whose request is `message` or holds it. The logits stay in gRPC's
+// slices.
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message,
                    Incoming& incoming) {
   const auto received = std::make_shared<Received>();
@@ -52,15 +52,46 @@ absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message,
   return absl::OkStatus();
 }
 
+}  // namespace
+
+UnaryReactor::UnaryReactor(grpc::CallbackServerContext& context, Operation operation,
+                           Handler on_request, DoneHandler<UnaryReactor> on_done)
+    : context_(context),
+      operation_(operation),
+      on_request_(std::move(on_request)),
+      on_done_(std::move(on_done)) {
+  StartRead(&incoming_);
+}
+
+void UnaryReactor::Refuse(const absl::Status& status) {
+  if (!receiving_.exchange(false)) return;
+  Incoming incoming = {.parsed = status};
+  operation_(incoming.request);
+  on_request_(std::move(incoming), shared_from_this());
+}
+
+void UnaryReactor::OnReadDone(bool ok) {
+  if (!ok) Refuse(absl::CancelledError("the call ended before its request had arrived"));
+  if (!receiving_.exchange(false)) return;
+  Incoming incoming;
+  incoming.parsed = Parse(incoming_, *operation_(incoming.request), incoming);
+  on_request_(std::move(incoming), shared_from_this());
+}
+
+void UnaryReactor::OnDone() {
+  ticket_.reset();
+  std::exchange(on_done_, nullptr)(this);
+}
+
 void UnaryReactor::Reply(const v1::StreamResponse& reply, Ticket ticket) {
   if (reply.has_error()) {
     Finish({static_cast<grpc::StatusCode>(reply.error().code()), reply.error().message()});
     return;
   }
-  *response_ = Serialize(ResultOf(reply));
+  outgoing_ = Serialize(ResultOf(reply));
   ticket_ = std::move(ticket);
   CancelIfStalled(ticket_, context_);
-  Finish(grpc::Status::OK);
+  StartWriteAndFinish(&outgoing_, {}, grpc::Status::OK);
 }
 
 StreamReactor::StreamReactor(grpc::CallbackServerContext& context, Handler on_request,
@@ -74,6 +105,11 @@ void StreamReactor::End(const grpc::Status& status) {
   const std::lock_guard lock(mutex_);
   if (!std::exchange(ending_, true)) final_status_ = status;
   Advance();
+}
+
+bool StreamReactor::IsEnding() {
+  const std::lock_guard lock(mutex_);
+  return ending_;
 }
 
 void StreamReactor::Reply(const v1::StreamResponse& reply, Ticket ticket) {

@@ -2,6 +2,7 @@
 // does not parse gets an answer of ours, and a stream survives it.
 #pragma once
 
+#include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/byte_buffer.h>
@@ -19,35 +20,44 @@
 
 namespace logitd::rpc {
 
-// Moves `bytes` into `incoming`, whose request is `message` or holds it. The logits stay in gRPC's
-// slices.
-absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message, Incoming& incoming);
+using Handler = std::function<void(Incoming, std::shared_ptr<Caller>)>;
 
 // Tells a reactor's owner that gRPC is done with it, and so that it may be destroyed.
 template <typename Reactor>
 using DoneHandler = std::function<void(Reactor*)>;
 
-class UnaryReactor final : public grpc::ServerUnaryReactor, public Caller {
+// It reads its one message as a stream would, so that it can be refused before that has arrived.
+class UnaryReactor final : public grpc::ServerGenericBidiReactor,
+                           public Caller,
+                           public std::enable_shared_from_this<UnaryReactor> {
  public:
-  UnaryReactor(grpc::CallbackServerContext& context, grpc::ByteBuffer* response,
-               DoneHandler<UnaryReactor> on_done)
-      : context_(context), response_(response), on_done_(std::move(on_done)) {}
+  // Makes the operation's request in an envelope.
+  using Operation = google::protobuf::Message* (*)(v1::StreamRequest&);
+
+  UnaryReactor(grpc::CallbackServerContext& context, Operation operation, Handler on_request,
+               DoneHandler<UnaryReactor> on_done);
+
+  [[nodiscard]] bool IsReceiving() const { return receiving_; }
+  // Answers with the error, unless the message has arrived.
+  void Refuse(const absl::Status& status);
 
   [[nodiscard]] bool IsGone() const override { return cancelled_; }
   void Reply(const v1::StreamResponse& reply, Ticket ticket) override;
 
  private:
+  void OnReadDone(bool ok) override;
   void OnCancel() override { cancelled_ = true; }
-  void OnDone() override {
-    ticket_.reset();
-    std::exchange(on_done_, nullptr)(this);
-  }
+  void OnDone() override;
 
   grpc::CallbackServerContext& context_;
-  Ticket ticket_;
-  grpc::ByteBuffer* response_;
+  const Operation operation_;
+  const Handler on_request_;
   DoneHandler<UnaryReactor> on_done_;
+  std::atomic<bool> receiving_ = true;
   std::atomic<bool> cancelled_ = false;
+  grpc::ByteBuffer incoming_;
+  grpc::ByteBuffer outgoing_;
+  Ticket ticket_;
 };
 
 class StreamReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>,
@@ -58,13 +68,12 @@ class StreamReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grp
   // replies is held back by flow control instead of filling the server's memory.
   static constexpr int kMaxInFlight = 16;
 
-  using Handler = std::function<void(Incoming, std::shared_ptr<Caller>)>;
-
   StreamReactor(grpc::CallbackServerContext& context, Handler on_request,
                 DoneHandler<StreamReactor> on_done);
 
   // Stops reading, and ends the stream with `status` once the replies that are due have been sent.
   void End(const grpc::Status& status);
+  [[nodiscard]] bool IsEnding();
 
   [[nodiscard]] bool IsGone() const override { return gone_; }
   void Reply(const v1::StreamResponse& reply, Ticket ticket) override;

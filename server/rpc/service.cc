@@ -1,10 +1,15 @@
 #include "server/rpc/service.h"
 
+#include <grpcpp/server_builder.h>
+
+#include <algorithm>
 #include <condition_variable>
 #include <mutex>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
+#include "absl/strings/strip.h"
 #include "logitd/v1/sampler.grpc.pb.h"
 #include "server/rpc/dispatch.h"
 #include "server/rpc/reactors.h"
@@ -13,22 +18,50 @@ namespace logitd::rpc {
 namespace {
 
 using Generated = v1::SamplerService;
-using Methods = Generated::WithRawCallbackMethod_Sample<
-    Generated::WithRawCallbackMethod_Filter<Generated::WithRawCallbackMethod_TopK<
-        Generated::WithRawCallbackMethod_Verify<Generated::WithRawCallbackMethod_Stream<
+using Methods = Generated::WithGenericMethod_Sample<
+    Generated::WithGenericMethod_Filter<Generated::WithGenericMethod_TopK<
+        Generated::WithGenericMethod_Verify<Generated::WithRawCallbackMethod_Stream<
             Generated::WithCallbackMethod_GetInfo<Generated::Service>>>>>>;
+
+template <auto kField>
+google::protobuf::Message* Field(v1::StreamRequest& envelope) {
+  return (envelope.*kField)();
+}
+
+// Null for a method that does not exist.
+UnaryReactor::Operation OperationAt(absl::string_view path) {
+  if (!absl::ConsumePrefix(&path, "/logitd.v1.SamplerService/")) return nullptr;
+  if (path == "Sample") return Field<&v1::StreamRequest::mutable_sample>;
+  if (path == "Filter") return Field<&v1::StreamRequest::mutable_filter>;
+  if (path == "TopK") return Field<&v1::StreamRequest::mutable_top_k>;
+  return path == "Verify" ? Field<&v1::StreamRequest::mutable_verify> : nullptr;
+}
+
+constexpr const char* kOutOfMemory = "the server is overloaded: too many messages are arriving";
 
 grpc::Status ShuttingDown() { return {grpc::UNAVAILABLE, "the server is shutting down"}; }
 
-class SamplerService final : public Service, public Methods {
+class SamplerService final : public Service, public Methods, public grpc::CallbackGenericService {
  public:
   SamplerService(const Pipeline& pipeline, v1::GetInfoResponse info)
       : pipeline_(pipeline), info_(std::move(info)) {}
 
-  grpc::Service& grpc_service() override { return *this; }
+  void RegisterWith(grpc::ServerBuilder& builder) override {
+    builder.RegisterService(this).RegisterCallbackGenericService(this);
+  }
 
   void Handle(Incoming incoming, std::shared_ptr<Caller> caller) override {
     Dispatch(std::move(incoming), info_.limits(), pipeline_, std::move(caller));
+  }
+
+  void Shed() override {
+    const auto calls = Newer(calls_, [](UnaryReactor& call) { return call.IsReceiving(); });
+    for (const auto& call : calls) call->Refuse(absl::ResourceExhaustedError(kOutOfMemory));
+    if (calls.size() > 1) return;
+    for (const auto& stream :
+         Newer(streams_, [](StreamReactor& each) { return !each.IsEnding(); })) {
+      stream->End({grpc::UNAVAILABLE, kOutOfMemory});
+    }
   }
 
   void EndStreams() override {
@@ -42,36 +75,23 @@ class SamplerService final : public Service, public Methods {
     idle_.wait_until(lock, absl::ToChronoTime(deadline), [this] { return IsIdle(); });
   }
 
-  grpc::ServerUnaryReactor* Sample(grpc::CallbackServerContext* context, const grpc::ByteBuffer* in,
-                                   grpc::ByteBuffer* out) override {
-    return Unary(*context, &v1::StreamRequest::mutable_sample, in, out);
-  }
-
-  grpc::ServerUnaryReactor* Filter(grpc::CallbackServerContext* context, const grpc::ByteBuffer* in,
-                                   grpc::ByteBuffer* out) override {
-    return Unary(*context, &v1::StreamRequest::mutable_filter, in, out);
-  }
-
-  grpc::ServerUnaryReactor* TopK(grpc::CallbackServerContext* context, const grpc::ByteBuffer* in,
-                                 grpc::ByteBuffer* out) override {
-    return Unary(*context, &v1::StreamRequest::mutable_top_k, in, out);
-  }
-
-  grpc::ServerUnaryReactor* Verify(grpc::CallbackServerContext* context, const grpc::ByteBuffer* in,
-                                   grpc::ByteBuffer* out) override {
-    return Unary(*context, &v1::StreamRequest::mutable_verify, in, out);
+  grpc::ServerGenericBidiReactor* CreateReactor(
+      grpc::GenericCallbackServerContext* context) override {
+    const UnaryReactor::Operation operation = OperationAt(context->method());
+    if (operation == nullptr) return CallbackGenericService::CreateReactor(context);
+    const auto call = std::make_shared<UnaryReactor>(
+        *context, operation, handler_, [this](UnaryReactor* done) { Forget(calls_, done); });
+    const std::lock_guard lock(mutex_);
+    calls_[call.get()] = {call, ++opened_};
+    return call.get();
   }
 
   grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* Stream(
       grpc::CallbackServerContext* context) override {
     const auto stream = std::make_shared<StreamReactor>(
-        *context,
-        [this](Incoming incoming, std::shared_ptr<Caller> caller) {
-          Handle(std::move(incoming), std::move(caller));
-        },
-        [this](StreamReactor* done) { Forget(streams_, done); });
+        *context, handler_, [this](StreamReactor* done) { Forget(streams_, done); });
     const std::lock_guard lock(mutex_);
-    streams_.emplace(stream.get(), stream);
+    streams_[stream.get()] = {stream, ++opened_};
     if (ending_) stream->End(ShuttingDown());
     return stream.get();
   }
@@ -94,7 +114,12 @@ class SamplerService final : public Service, public Methods {
 
  private:
   template <typename Reactor>
-  using Open = std::unordered_map<Reactor*, std::shared_ptr<Reactor>>;
+  struct Opened {
+    std::shared_ptr<Reactor> reactor;
+    uint64_t order = 0;
+  };
+  template <typename Reactor>
+  using Open = std::unordered_map<Reactor*, Opened<Reactor>>;
 
   [[nodiscard]] bool IsIdle() const { return calls_.empty() && streams_.empty(); }
 
@@ -105,31 +130,31 @@ class SamplerService final : public Service, public Methods {
     if (IsIdle()) idle_.notify_all();
   }
 
-  template <typename Request>
-  grpc::ServerUnaryReactor* Unary(grpc::CallbackServerContext& context,
-                                  Request* (v1::StreamRequest::*operation)(),
-                                  const grpc::ByteBuffer* in, grpc::ByteBuffer* out) {
-    const auto reactor = std::make_shared<UnaryReactor>(
-        context, out, [this](UnaryReactor* done) { Forget(calls_, done); });
-    {
-      const std::lock_guard lock(mutex_);
-      calls_.emplace(reactor.get(), reactor);
+  // The newer three quarters of those that qualify, rounded up.
+  template <typename Reactor, typename Predicate>
+  std::vector<std::shared_ptr<Reactor>> Newer(const Open<Reactor>& open, Predicate qualifies) {
+    const std::lock_guard lock(mutex_);
+    std::vector<const Opened<Reactor>*> found;
+    for (const auto& [reactor, opened] : open) {
+      if (qualifies(*reactor)) found.push_back(&opened);
     }
-    Incoming incoming;
-    // gRPC lends the buffer as const, but made it for this call alone and never reads it again.
-    incoming.parsed =
-        Parse(*const_cast<grpc::ByteBuffer*>(in), *(incoming.request.*operation)(), incoming);
-    Handle(std::move(incoming), reactor);
-    return reactor.get();
+    std::ranges::sort(found, {}, &Opened<Reactor>::order);
+    std::vector<std::shared_ptr<Reactor>> newer;
+    for (size_t i = found.size() / 4; i < found.size(); ++i) newer.push_back(found[i]->reactor);
+    return newer;
   }
 
   const Pipeline pipeline_;
   const v1::GetInfoResponse info_;
+  const rpc::Handler handler_ = [this](Incoming incoming, std::shared_ptr<Caller> caller) {
+    Handle(std::move(incoming), std::move(caller));
+  };
 
   std::mutex mutex_;
   std::condition_variable idle_;
   Open<UnaryReactor> calls_;
   Open<StreamReactor> streams_;
+  uint64_t opened_ = 0;
   bool ending_ = false;
 };
 

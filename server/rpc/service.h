@@ -9,7 +9,7 @@
 #include "server/rpc/dispatch.h"
 
 namespace grpc {
-class Service;
+class ServerBuilder;
 }
 
 namespace logitd::rpc {
@@ -18,11 +18,16 @@ class Service {
  public:
   virtual ~Service() = default;
 
-  // To register with a server, which must be shut down before this is destroyed.
-  virtual grpc::Service& grpc_service() = 0;
+  // The server must be shut down before this is destroyed.
+  virtual void RegisterWith(grpc::ServerBuilder& builder) = 0;
 
   // Serves one request, from gRPC or from a region's connection.
   virtual void Handle(Incoming incoming, std::shared_ptr<Caller> caller) = 0;
+
+  // Frees the memory of messages that are still arriving, by ending the newer three quarters of the
+  // unary calls that wait for theirs. With at most one, it also ends as many of the streams, with
+  // UNAVAILABLE: an idle one looks the same, and its client should only open another.
+  virtual void Shed() = 0;
 
   // Ends every stream, and each later one, with UNAVAILABLE once its replies are sent.
   virtual void EndStreams() = 0;
