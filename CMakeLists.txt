@@ -5,6 +5,8 @@ option(LOGITD_CUDA "Build the CUDA back end if nvcc is found" ON)
 option(LOGITD_SERVICE "Build the server, the C++ client and logitctl, which need gRPC" ON)
 option(LOGITD_PYTHON "Build the Python extension, which needs nanobind" OFF)
 option(LOGITD_TESTS "Build the tests and benchmarks" ON)
+option(LOGITD_FUZZ "Build the libFuzzer targets, which need Clang" OFF)
+set(LOGITD_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(Toolchain)

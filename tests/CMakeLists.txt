@@ -4,7 +4,7 @@ include(GoogleTest)
 
 set(folders cases reference rules api conformance cuda package bench)
 if(LOGITD_SERVICE)
-  list(APPEND folders server client)
+  list(APPEND folders server client ops fuzz)
 endif()
 foreach(folder IN LISTS folders)
   if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")

@@ -1,0 +1,23 @@
+# logitd_fuzzer(<name> <source> <library>...)
+#
+# The program <name>_fuzzer and a short, seeded test of it, which starts from seeds/<name>. Without
+# LOGITD_FUZZ the source is only compiled, so that it is still checked.
+function(logitd_fuzzer name source)
+  set(target ${name}_fuzzer)
+  if(LOGITD_FUZZ)
+    add_executable(${target} ${source})
+    target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+    add_dependencies(fuzzers ${target})
+    file(GLOB seeds "${CMAKE_CURRENT_SOURCE_DIR}/seeds/${name}/*")
+    list(JOIN seeds "," seeds)
+    add_test(NAME ${target}
+      COMMAND ${target} -seed=1 -runs=300000 -max_total_time=20 "-seed_inputs=${seeds}")
+  else()
+    add_library(${target} OBJECT ${source})
+  endif()
+  target_link_libraries(${target} PRIVATE ${ARGN})
+endfunction()
+
+add_custom_target(fuzzers)
+
+logitd_fuzzer(npy npy_fuzzer.cc logitd_cli)
