@@ -35,6 +35,8 @@ if(LOGITD_CUDA)
     # Debian 12's CMake is one patch release short of knowing this flag.
     set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
     set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+    # Asked as a project for 3.25, it also fails on a library that CUDA no longer has (nvToolsExt).
+    set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
     find_package(CUDAToolkit REQUIRED)
     set(LOGITD_HAS_CUDA ON)
   endif()
