@@ -14,9 +14,10 @@ constexpr size_t kMaxReplyBytes = std::numeric_limits<int>::max();
 
 // How soon a server with no queue answers. A call polls that long for its reply, unless the last
 // call took longer: under load, the server needs the cores more.
-absl::Duration QuickCall(int64_t host_bytes) {
+absl::Duration QuickCall(int64_t bytes, bool on_gpu) {
   constexpr int64_t kBytesPerNanosecond = 32;
-  return absl::Microseconds(150) + absl::Nanoseconds(host_bytes / kBytesPerNanosecond);
+  if (on_gpu) return absl::Microseconds(500);  // The GPU switches processes twice.
+  return absl::Microseconds(150) + absl::Nanoseconds(bytes / kBytesPerNanosecond);
 }
 
 absl::Status Receive(local::Socket& socket, const local::Waiting& waiting,
@@ -95,7 +96,7 @@ absl::StatusOr<v1::StreamResponse> Region::Exchange(v1::StreamRequest& request, 
   const std::unique_lock lock(mutex_, absl::ToChronoTime(deadline));
   if (!lock.owns_lock()) return absl::DeadlineExceededError("Deadline Exceeded");
   request.set_id(++last_id_);
-  const absl::Time quick = absl::Now() + QuickCall(on_gpu_ ? 0 : logit_bytes);
+  const absl::Time quick = absl::Now() + QuickCall(logit_bytes, on_gpu_);
   const local::Waiting waiting = {deadline, was_quick_ ? quick : absl::InfinitePast()};
   absl::Status status = socket_.Send(local::Frame(request), waiting);
   v1::StreamResponse reply;

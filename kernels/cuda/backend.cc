@@ -63,10 +63,13 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] DeviceInfo Info() const override { return info_; }
 
-  absl::StatusOr<std::unique_ptr<Lane>> NewLane() override { return cuda::NewLane(info_.index); }
+  absl::StatusOr<std::unique_ptr<Lane>> NewLane() override {
+    return cuda::NewLane(info_.index, busy_lanes_);
+  }
 
  private:
   DeviceInfo info_;
+  std::atomic<int> busy_lanes_ = 0;
 };
 
 }  // namespace

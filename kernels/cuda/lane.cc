@@ -27,7 +27,7 @@ constexpr size_t kDirectOutputBytes = size_t{16} << 10;
 // Pageable logits pass through this many pieces of pinned memory, which so stay in the CPU's cache.
 constexpr size_t kRingPieces = 4;
 // Pinned logits are transferred in steps, between which other lanes get their turn.
-constexpr size_t kTransferBytes = size_t{8} << 20;
+constexpr size_t kStepBytes = size_t{4} << 20;
 // From this size on, the two events that time the kernel cost nothing that counts.
 constexpr size_t kTimedBytes = size_t{1} << 20;
 
@@ -71,7 +71,7 @@ class Buffer {
 
 class CudaLane final : public Lane {
  public:
-  explicit CudaLane(int device) : device_(device) {}
+  CudaLane(int device, std::atomic<int>& busy_lanes) : device_(device), busy_lanes_(busy_lanes) {}
   CudaLane(const CudaLane&) = delete;
   CudaLane& operator=(const CudaLane&) = delete;
 
@@ -100,7 +100,9 @@ class CudaLane final : public Lane {
   }
 
   absl::Status RunFrom(Call call, std::span<const Chunk> logits, StageTimes& times) override {
+    ++busy_lanes_;
     const cudaError_t error = Execute(call, logits, times);
+    --busy_lanes_;
     if (error == cudaSuccess) return absl::OkStatus();
     // The next call reuses the buffers, so whatever was queued must end first. Only a context
     // that is lost fails here too.
@@ -182,14 +184,13 @@ class CudaLane final : public Lane {
     };
     for (const Chunk& chunk : chunks) {
       const auto* from = static_cast<const std::byte*>(chunk.data);
+      if (chunk.place != Place::kPageable) {
+        LOGITD_RETURN_IF_FAILED(send(true));
+        LOGITD_RETURN_IF_FAILED(Transfer(to, from, chunk.bytes));
+        to += chunk.bytes;
+        continue;
+      }
       for (size_t left = chunk.bytes, size = 0; left > 0; left -= size, from += size) {
-        if (chunk.place != Place::kPageable) {
-          LOGITD_RETURN_IF_FAILED(send(true));
-          size = std::min(left, kTransferBytes);
-          LOGITD_RETURN_IF_FAILED(cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, stream_));
-          to += size;
-          continue;
-        }
         if (filled == kPieceBytes) LOGITD_RETURN_IF_FAILED(send(true));
         if (filled == 0) {
           LOGITD_RETURN_IF_FAILED(pieces < kRingPieces
@@ -202,6 +203,21 @@ class CudaLane final : public Lane {
       }
     }
     return send(false);
+  }
+
+  // The copy engine finishes all that a stream has queued before it turns to another. So a lane
+  // stays one step ahead of it when alone, and not at all while another lane has work.
+  cudaError_t Transfer(std::byte* to, const std::byte* from, size_t bytes) {
+    for (size_t step = 0, at = 0; at < bytes; ++step, at += kStepBytes) {
+      if (const size_t behind = busy_lanes_ > 1 ? 1 : 2; step >= behind) {
+        LOGITD_RETURN_IF_FAILED(cudaEventSynchronize(events_[(step - behind) % 2]));
+      }
+      const size_t size = std::min(kStepBytes, bytes - at);
+      LOGITD_RETURN_IF_FAILED(
+          cudaMemcpyAsync(to + at, from + at, size, cudaMemcpyDefault, stream_));
+      if (at + size < bytes) LOGITD_RETURN_IF_FAILED(cudaEventRecord(events_[step % 2], stream_));
+    }
+    return cudaSuccess;
   }
 
   cudaError_t Upload() {
@@ -232,8 +248,9 @@ class CudaLane final : public Lane {
   }
 
   int device_;
+  std::atomic<int>& busy_lanes_;
   cudaStream_t stream_ = nullptr;
-  // When each piece of the ring is free again; then the kernel's start and end.
+  // When each piece of the ring, or step, is transferred; then the kernel's start and end.
   std::array<cudaEvent_t, kRingPieces + 2> events_ = {};
   Staging staging_;
   Buffer ring_{cudaMallocHost, cudaFreeHost};
@@ -253,8 +270,8 @@ absl::Status ToStatus(cudaError_t error, bool is_lost) {
           absl::StrCat("CUDA: ", cudaGetErrorString(error), " (", cudaGetErrorName(error), ")")};
 }
 
-absl::StatusOr<std::unique_ptr<Lane>> NewLane(int device) {
-  auto lane = std::make_unique<CudaLane>(device);
+absl::StatusOr<std::unique_ptr<Lane>> NewLane(int device, std::atomic<int>& busy_lanes) {
+  auto lane = std::make_unique<CudaLane>(device, busy_lanes);
   if (const cudaError_t error = lane->Open(); error != cudaSuccess) return ToStatus(error);
   return lane;
 }

@@ -132,11 +132,13 @@ void StreamReactor::OnReadDone(bool ok) {
     bytes.Swap(&incoming_);
     reading_ = false;
     ++in_flight_;
-    Advance();
   }
   Incoming incoming;
   incoming.parsed = Parse(bytes, incoming.request, incoming);
   on_request_(std::move(incoming), shared_from_this());
+  // Only now, since starting a read writes to the socket, which should not delay this call.
+  const std::lock_guard lock(mutex_);
+  Advance();
 }
 
 void StreamReactor::OnWriteDone(bool ok) {

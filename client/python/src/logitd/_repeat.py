@@ -60,7 +60,7 @@ class Repeat:
         self._device = request.source.device if is_tensor(request.source) else None
         # How soon a server with no queue answers.
         on_gpu = getattr(request.source, "is_cuda", False)
-        self._quick = 150e-6 + (0 if on_gpu else encoder.logit_bytes / 32e9)
+        self._quick = 500e-6 if on_gpu else 150e-6 + encoder.logit_bytes / 32e9
 
     def __call__(self, region: Region, options: Fields) -> SampleResult | None:
         """None if the call needs the whole path, to say what is wrong."""
