@@ -35,6 +35,10 @@ struct Operation {
   Reply* (v1::StreamResponse::*reply)();
 };
 
+template <typename Request, typename Reply>
+Operation(int, Request* (v1::StreamRequest::*)(), Reply* (v1::StreamResponse::*)())
+    -> Operation<Request, Reply>;
+
 using In = v1::StreamRequest;
 using Out = v1::StreamResponse;
 constexpr Operation kSample{In::kSampleFieldNumber, &In::mutable_sample, &Out::mutable_sample};
