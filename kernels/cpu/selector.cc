@@ -94,9 +94,10 @@ void Selector::Gather(const Row& row, float floor, int32_t enough) {
 float Selector::SampledBound(const Row& row, int32_t k) {
   constexpr int32_t kSamples = 1024;
   const int32_t length = row.scores().length;
+  if (length < 8 * kSamples) return -rules::kInfinity;
   const double expected = static_cast<double>(k) * kSamples / length;
   const auto rank = static_cast<int32_t>(expected + 3 * std::sqrt(expected) + 3);
-  if (length < 8 * kSamples || rank > kSamples / 2) return -rules::kInfinity;
+  if (rank > kSamples / 2) return -rules::kInfinity;
   float* samples = scores_.Reserve(kSamples);
   for (int64_t i = 0; i < kSamples; ++i) {
     samples[i] = row.Score(static_cast<int32_t>(i * length / kSamples));

@@ -20,4 +20,9 @@ endfunction()
 
 add_custom_target(fuzzers)
 
-logitd_fuzzer(npy npy_fuzzer.cc logitd_cli)
+# With the reader's one file, which spares this build the rest of the client.
+logitd_fuzzer(npy npy_fuzzer.cc logitd_wire)
+target_sources(npy_fuzzer PRIVATE "${PROJECT_SOURCE_DIR}/client/cli/npy.cc")
+target_include_directories(npy_fuzzer PRIVATE "${PROJECT_BINARY_DIR}/layers/logitd_cli")
+
+logitd_fuzzer(control control_fuzzer.cc logitd_cpu logitd_regions)

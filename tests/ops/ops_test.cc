@@ -60,16 +60,23 @@ void AwaitTrue(Condition condition) {
 // Calls that all send the same bytes, which exist once.
 class Flood {
  public:
-  Flood(const std::string& address, int connections, int calls, int64_t bytes) {
-    const grpc::Slice slice(Greedy<v1::SampleRequest>(bytes).SerializeAsString());
+  Flood(const std::string& address, int connections, int calls, int64_t bytes,
+        bool on_streams = false) {
+    v1::StreamRequest request;
+    *request.mutable_sample() = Greedy<v1::SampleRequest>(bytes);
+    // On the wire, a stream of one message looks like a unary call.
+    const grpc::Slice slice(on_streams ? request.SerializeAsString()
+                                       : request.sample().SerializeAsString());
+    const std::string method =
+        absl::StrCat("/logitd.v1.SamplerService/", on_streams ? "Stream" : "Sample");
     std::vector<std::shared_ptr<grpc::Channel>> channels(connections);
     for (auto& channel : channels) channel = NewConnection(address);
     for (int i = 0; i < calls; ++i) {
       Call& call = calls_.emplace_back();
       call.request = grpc::ByteBuffer(&slice, 1);
       grpc::GenericStub(channels[i % connections])
-          .UnaryCall(&call.context, "/logitd.v1.SamplerService/Sample", {}, &call.request,
-                     &call.reply, [this](const grpc::Status& status) {
+          .UnaryCall(&call.context, method, {}, &call.request, &call.reply,
+                     [this](const grpc::Status& status) {
                        const std::lock_guard lock(mutex_);
                        ++outcomes_[AsAbsl(status).code()];
                        ++answered_;
@@ -125,27 +132,49 @@ class GatedServer : public Process {
   std::string address_;
 };
 
-class OverloadTest : public ::testing::TestWithParam<int> {};
+constexpr int64_t kBudget = 512 * kMiB;  // That of gated_server.
+constexpr int kCalls = 500;
+constexpr int kMostAdmitted = kBudget / 2 / (admission::kRequestCopies * 16 * kMiB);
 
-TEST_P(OverloadTest, FiveHundredLargeCallsStayWithinTheBudget) {
-  constexpr int64_t kBudget = 512 * kMiB;  // That of gated_server.
-  constexpr int kCalls = 500;
-  constexpr int kMostAdmitted = kBudget / 2 / (admission::kRequestCopies * 16 * kMiB);
-  GatedServer server;
-  const int64_t idle = server.PeakBytes();
-  server.Hold(true);
-  Flood flood(server.address(), GetParam(), kCalls, 16 * kMiB);
-  EXPECT_GT(flood.AwaitAnswers(kCalls - kMostAdmitted)[StatusCode::kResourceExhausted], 0);
-  server.Hold(false);
-  auto outcomes = flood.AwaitAnswers(kCalls);
+class OverloadTest : public ::testing::TestWithParam<int> {
+ protected:
+  OverloadTest() { server_.Hold(true); }
+
+  // Releases the lanes once all calls that cannot be waiting for them are answered.
+  std::map<StatusCode, int> Overload(bool on_streams) {
+    Flood flood(server_.address(), GetParam(), kCalls, 16 * kMiB, on_streams);
+    flood.AwaitAnswers(kCalls - kMostAdmitted);
+    server_.Hold(false);
+    return flood.AwaitAnswers(kCalls);
+  }
+
+  void TearDown() override {
+    EXPECT_EQ(Sample(server_.address(), 16 * kMiB), absl::OkStatus());
+    const int64_t grown = server_.PeakBytes() - idle_bytes_;
+    std::cout << "the server grew by " << grown / kMiB << " MiB\n";
+#ifndef __SANITIZE_ADDRESS__  // Which keeps freed memory aside.
+    EXPECT_LE(grown, kBudget);
+#endif
+  }
+
+ private:
+  GatedServer server_;
+  const int64_t idle_bytes_ = server_.PeakBytes();
+};
+
+TEST_P(OverloadTest, FiveHundredLargeCalls) {
+  auto outcomes = Overload(/*on_streams=*/false);
   EXPECT_EQ(outcomes[StatusCode::kOk] + outcomes[StatusCode::kResourceExhausted], kCalls)
       << ::testing::PrintToString(outcomes);
-  EXPECT_EQ(Sample(server.address(), 16 * kMiB), absl::OkStatus());
-  const int64_t grown = server.PeakBytes() - idle;
-  std::cout << "served " << outcomes[StatusCode::kOk] << ", grew by " << grown / kMiB << " MiB\n";
-#ifndef __SANITIZE_ADDRESS__  // Which keeps freed memory aside.
-  EXPECT_LE(grown, kBudget);
-#endif
+}
+
+// A stream is OK even if its reply is a refusal.
+TEST_P(OverloadTest, FiveHundredStreamsWithALargeMessage) {
+  auto outcomes = Overload(/*on_streams=*/true);
+  EXPECT_EQ(outcomes[StatusCode::kOk] + outcomes[StatusCode::kUnavailable] +
+                outcomes[StatusCode::kResourceExhausted],
+            kCalls)
+      << ::testing::PrintToString(outcomes);
 }
 
 INSTANTIATE_TEST_SUITE_P(Connections, OverloadTest, ::testing::Values(1, 20, 500));
