@@ -26,3 +26,6 @@ target_sources(npy_fuzzer PRIVATE "${PROJECT_SOURCE_DIR}/client/cli/npy.cc")
 target_include_directories(npy_fuzzer PRIVATE "${PROJECT_BINARY_DIR}/layers/logitd_cli")
 
 logitd_fuzzer(control control_fuzzer.cc logitd_cpu logitd_regions)
+
+logitd_layer(logitd_parse_check ../server/support)
+logitd_fuzzer(inline inline_fuzzer.cc logitd_parse_check logitd_wire)
