@@ -30,11 +30,16 @@ def zipf_rows(rows):
     return (20 - exponents * ranks + torch.randn(rows, COLUMNS)).bfloat16()
 
 
-def measure(client, rows, device, per_row=False, after_kernel=False):
+def measure(client, rows, device, per_row=False, masked=False, after_kernel=False):
     logits = source = zipf_rows(rows)
     if device is not None:
         logits = client.buffer(source.shape, source.dtype, device).copy_(source)
-    params = logitd.Params(top_k=50, top_p=torch.full((rows,), 0.9) if per_row else 0.9, seed=1)
+    params = logitd.Params(
+        top_k=50,
+        top_p=torch.full((rows,), 0.9) if per_row else 0.9,
+        bitmask=torch.full((COLUMNS // 32,), -1, dtype=torch.int32) if masked else None,
+        seed=1,
+    )
     steps = itertools.count()
     scratch = torch.zeros(1, device="cuda")
 
@@ -58,6 +63,7 @@ def main():
             "inline": path(device=None),
             "shared host memory": path(device="cpu"),
             "host, p in an array": path(device="cpu", per_row=True),
+            "host, with a mask": path(device="cpu", masked=True),
             "shared GPU memory": path(device="cuda"),
             "a kernel, then that": path(device="cuda", after_kernel=True),
         }.items():

@@ -56,6 +56,22 @@ def test_repeated_calls_follow_the_buffer_the_step_and_arrays(client):
         client.sample(buffer)
 
 
+@pytest.mark.parametrize("dtype", [np.int64, np.int32, np.int16])
+def test_repeated_calls_follow_seeds_offsets_and_masks_in_arrays(client, dtype):
+    buffer = client.buffer(LOGITS.shape, np.float32)
+    buffer[:] = LOGITS
+    seeds, steps, mask = np.zeros(6, dtype), np.zeros(6, dtype), np.zeros(32, np.int32)
+    temperature = np.ones(6, np.float32)
+    for more in ({}, {"bitmask": mask}):
+        params = logitd.Params(seed=seeds, offset=steps, temperature=temperature, **more)
+        for step in range(4):
+            seeds[:], steps[:], mask[:] = np.arange(6) - step, step, 1 << step
+            temperature[step] = 0.1 * step
+            expected, actual = client.sample(LOGITS, params), client.sample(buffer, params)
+            np.testing.assert_array_equal(actual.tokens, expected.tokens)
+            assert actual.replay(1) == expected.replay(1)
+
+
 def test_buffers_need_no_message_and_are_freed_with_their_last_view():
     flags = ("--max_region_bytes=1048576", "--max_message_bytes=65536")
     with running_server(*flags) as target, logitd.Client(target) as client:

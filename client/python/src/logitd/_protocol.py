@@ -18,7 +18,7 @@ from logitd._memory import HOST, cuda_memory, is_array
 from logitd._operations import SAMPLE, VERIFY, Operation, flatten_chains, seconds
 from logitd._reader import SCORES, read_matrix
 from logitd._region import Region, address_of, new_buffer
-from logitd._repeat import Repeat, is_repeatable, repeat_key
+from logitd._repeat import Repeat, new_repeat, repeat_key
 from logitd._request import Request
 from logitd._split import Piece, split
 from logitd.errors import InvalidArgumentError, RpcError, error_for
@@ -154,14 +154,15 @@ class Protocol:
         for (piece, _), reply in zip(pieces, replies, strict=True):
             _wire.read_reply(request, piece, reply, outputs)
             reasons.update({piece.rows.start + fault.row: fault.message for fault in reply.faults})
-        if region and operation is SAMPLE and len(pieces) == 1 and is_repeatable(request):
-            self._remember(request, region, Repeat(request, encoders[0], timeout))
+        if region and operation is SAMPLE and len(pieces) == 1:
+            self._remember(request, region, timeout)
         return request.result(outputs, lambda _: reasons)
 
-    def _remember(self, request: Request, region: Region, repeat: Repeat) -> None:
+    def _remember(self, request: Request, region: Region, timeout: float) -> None:
         if len(self._repeats) >= _MAX_REPEATS:
             self._repeats = {}
-        if key := repeat_key(request.source, request.params, request.options):
+        key = repeat_key(request.source, request.params, request.options)
+        if key and (repeat := new_repeat(request, region, timeout)):
             self._repeats[key] = weakref.ref(region), repeat
 
     def _locate(self, operation: Operation, source: Any) -> tuple[Region | None, Matrix | None]:
