@@ -113,11 +113,11 @@ ABSL_FLAG(absl::Duration, duration, LoadOptions().duration, "load: of each combi
 ABSL_FLAG(double, check, LoadOptions().check, "load: the share of answers to check on the CPU.");
 
 static std::optional<logitd::Credentials> CredentialsFromFlags() {
-  const logitd::Credentials given = {.tls_ca = absl::GetFlag(FLAGS_tls_ca),
-                                     .tls_cert = absl::GetFlag(FLAGS_tls_cert),
-                                     .tls_key = absl::GetFlag(FLAGS_tls_key),
-                                     .tls_server_name = absl::GetFlag(FLAGS_tls_server_name),
-                                     .token_file = absl::GetFlag(FLAGS_token_file)};
+  logitd::Credentials given = {.tls_ca = absl::GetFlag(FLAGS_tls_ca),
+                               .tls_cert = absl::GetFlag(FLAGS_tls_cert),
+                               .tls_key = absl::GetFlag(FLAGS_tls_key),
+                               .tls_server_name = absl::GetFlag(FLAGS_tls_server_name),
+                               .token_file = absl::GetFlag(FLAGS_token_file)};
   if (given == logitd::Credentials() && !absl::GetFlag(FLAGS_tls)) return std::nullopt;
   return given;
 }
