@@ -13,13 +13,14 @@ namespace {
 
 // The service holds no state and the seed is fixed beforehand, so a retry gives the same reply.
 // Watching health takes a replica out of the rotation as soon as it starts to stop.
+// CANCELLED is what gRPC answers in the instant that a server closes.
 constexpr const char* kServiceConfig = R"({
   "loadBalancingConfig": [{"round_robin": {}}],
   "healthCheckConfig": {"serviceName": ""},
   "methodConfig": [{
     "name": [{"service": "logitd.v1.SamplerService"}],
     "retryPolicy": {"maxAttempts": 5, "initialBackoff": "0.05s", "maxBackoff": "1s",
-                    "backoffMultiplier": 2, "retryableStatusCodes": ["UNAVAILABLE"]}
+                    "backoffMultiplier": 2, "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"]}
   }]
 })";
 

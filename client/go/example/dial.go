@@ -24,7 +24,7 @@ const serviceConfig = `{
   "methodConfig": [{
     "name": [{"service": "logitd.v1.SamplerService"}],
     "retryPolicy": {"maxAttempts": 5, "initialBackoff": "0.05s", "maxBackoff": "1s",
-                    "backoffMultiplier": 2, "retryableStatusCodes": ["UNAVAILABLE"]}
+                    "backoffMultiplier": 2, "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"]}
   }]
 }`
 

@@ -15,6 +15,7 @@ from logitd.errors import InvalidArgumentError
 
 # The service holds no state and the seed is fixed beforehand, so a retry gives the same reply.
 # Watching health takes a replica out of the rotation as soon as it starts to stop.
+# CANCELLED is what gRPC answers in the instant that a server closes.
 _SERVICE_CONFIG = {
     "loadBalancingConfig": [{"round_robin": {}}],
     "healthCheckConfig": {"serviceName": ""},
@@ -26,7 +27,7 @@ _SERVICE_CONFIG = {
                 "initialBackoff": "0.05s",
                 "maxBackoff": "1s",
                 "backoffMultiplier": 2,
-                "retryableStatusCodes": ["UNAVAILABLE"],
+                "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"],
             },
         }
     ],
