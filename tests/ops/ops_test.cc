@@ -1,5 +1,6 @@
 // Overload, stalled clients, hung launches and replicas that come and go.
 #include <gmock/gmock.h>
+#include <grpc/grpc.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/support/channel_arguments.h>
 
@@ -138,7 +139,10 @@ constexpr int kMostAdmitted = kBudget / 2 / (admission::kRequestCopies * 16 * kM
 
 class OverloadTest : public ::testing::TestWithParam<int> {
  protected:
-  OverloadTest() { server_.Hold(true); }
+  OverloadTest() {
+    grpc_init();  // Never undone: after large writes, shutting gRPC 1.51 down takes ten seconds.
+    server_.Hold(true);
+  }
 
   // Releases the lanes once all calls that cannot be waiting for them are answered.
   std::map<StatusCode, int> Overload(bool on_streams) {
