@@ -1,10 +1,12 @@
 #include "client/cpp/channel.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/support/channel_arguments.h>
 
 #include <limits>
+#include <mutex>
 
 #include "proto/wire/secrets.h"
 
@@ -51,6 +53,11 @@ absl::StatusOr<Destination> Resolve(const std::string& target, const ClientOptio
 }
 
 std::shared_ptr<grpc::Channel> NewChannel(const Destination& destination, Use use) {
+  // Never undone: gRPC shuts down with its last user, which after large writes takes 1.51 ten
+  // seconds, and the destructor of a program's last Client would wait for that.
+  static std::once_flag started;
+  std::call_once(started, grpc_init);
+
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);  // The server bounds its replies.
   arguments.SetServiceConfigJSON(kServiceConfig);
