@@ -10,7 +10,7 @@ import urllib.request
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-LOGITD = Path(os.environ.get("LOGITD_SERVER", ROOT / "build/bin/logitd"))
+LOGITD = Path(os.environ.get("LOGITD_SERVER", ROOT / "build/bin/logitd")).resolve()
 DEFAULTS = ["--device=cpu", "--listen=127.0.0.1:0", "--admin_listen=127.0.0.1:0"]
 
 
