@@ -190,9 +190,10 @@ TEST(ServingTest, AnAddressIsNeverSharedOrStolen) {
   const TempFolder folder;
   for (const std::string& listen : {std::string("127.0.0.1:0"), "unix:" + folder.Path("socket")}) {
     TestServer first({.listen = listen});
-    EXPECT_THAT(
-        app::Server::Start({.listen = first.address(), .admin_listen = ""}, FakeBackends(first.gate())).status(),
-        Fails(StatusCode::kFailedPrecondition, first.address()));
+    EXPECT_THAT(app::Server::Start({.listen = first.address(), .admin_listen = ""},
+                                   FakeBackends(first.gate()))
+                    .status(),
+                Fails(StatusCode::kFailedPrecondition, first.address()));
     EXPECT_TRUE(IsServing(first.address()));
   }
 }
