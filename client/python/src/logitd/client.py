@@ -57,6 +57,20 @@ def _stub(channel: Any) -> Any:
 
 
 @contextlib.contextmanager
+def _streams(channels: Sequence[Any], errand: Spread) -> Iterator[list[Any]]:
+    """A stream for each share of the errand, cancelled on exit."""
+    streams = [
+        _stub(channel).Stream(share, timeout=errand.timeout)
+        for channel, share in zip(channels, errand.shares, strict=False)
+    ]
+    try:
+        yield streams
+    finally:
+        for stream in streams:
+            stream.cancel()
+
+
+@contextlib.contextmanager
 def _unless_unavailable() -> Iterator[None]:
     """What such a stream leaves unanswered is sent again."""
     try:
@@ -126,20 +140,13 @@ class Client(Sampler):
             return getattr(self._stub, errand.method)(errand.request, timeout=errand.timeout)
         if isinstance(errand, Shared):
             return errand.work()
-        # gRPC gives each stream a thread that takes its requests.
-        streams = [
-            _stub(channel).Stream(share, timeout=errand.timeout)
-            for channel, share in zip(self._spare, errand.shares, strict=False)
-        ]
         replies = []
-        try:
+        # gRPC gives each stream a thread that takes its requests.
+        with _streams(self._spare, errand) as streams:
             for stream in streams:
                 with _unless_unavailable():
                     for reply in stream:
                         replies.append(reply)
-        finally:
-            for stream in streams:
-                stream.cancel()
         return replies
 
 
@@ -247,17 +254,10 @@ class AsyncClient:
             return await getattr(stub, errand.method)(errand.request, timeout=errand.timeout)
         if isinstance(errand, Shared):
             return await asyncio.to_thread(errand.work)
-        streams = [
-            _stub(channel).Stream(share, timeout=errand.timeout)
-            for channel, share in zip(self._spare, errand.shares, strict=False)
-        ]
         replies = []
-        try:
+        with _streams(self._spare, errand) as streams:
             for stream in streams:
                 with _unless_unavailable():
                     async for reply in stream:
                         replies.append(reply)
-        finally:
-            for stream in streams:
-                stream.cancel()
         return replies
