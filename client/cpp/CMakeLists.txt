@@ -1,5 +1,5 @@
 logitd_layer(logitd_client .
-  channel.cc client.cc inline_path.cc merge.cc region.cc row_errors.cc split.cc)
+  channel.cc client.cc cut.cc inline_path.cc merge.cc region.cc row_errors.cc split.cc)
 add_library(logitd::client ALIAS logitd_client)
 target_include_directories(logitd_client
   PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")

@@ -9,18 +9,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "client/cpp/cut.h"
 #include "client/cpp/inline_path.h"
 #include "client/cpp/merge.h"
 #include "client/cpp/region.h"
-#include "client/cpp/split.h"
 #include "proto/wire/decode.h"
-#include "proto/wire/demand.h"
 
 namespace logitd {
 namespace {
-
-// More than the fields around a tensor's data take.
-constexpr int64_t kTensorFraming = 96;
 
 // A batch is cut so that each connection has one piece in transfer while the server samples
 // another. Smaller pieces would cost more than they overlap, and larger ones leave the caches.
@@ -64,68 +60,47 @@ absl::Status PrepareSeeding(v1::Seeding& seeding) {
   return absl::OkStatus();
 }
 
+wire::TensorView UncheckedView(const Logits& logits) {
+  return {.data = static_cast<const char*>(logits.data),
+          .dtype = logits.dtype,
+          .rows = logits.rows,
+          .columns = logits.columns,
+          .row_stride = logits.row_stride.value_or(logits.columns),
+          .is_matrix = true};
+}
+
 absl::StatusOr<wire::TensorView> ViewOf(const Logits& logits) {
-  const int64_t stride = logits.row_stride.value_or(logits.columns);
-  if ((logits.data == nullptr && logits.rows > 0) || logits.rows < 0 || logits.columns < 1 ||
-      stride < 0) {
+  const wire::TensorView view = UncheckedView(logits);
+  if ((view.data == nullptr && view.rows > 0) || view.rows < 0 || view.columns < 1 ||
+      view.row_stride < 0) {
     return absl::InvalidArgumentError("logits need data, columns, and rows and a row_stride >= 0");
   }
-  return wire::TensorView{.data = static_cast<const char*>(logits.data),
-                          .dtype = logits.dtype,
-                          .rows = logits.rows,
-                          .columns = logits.columns,
-                          .row_stride = stride,
-                          .is_matrix = true};
+  return view;
 }
 
-// OUT_OF_RANGE if the piece is too large for one message.
+// Turns the addresses that InBuffer wrote into offsets within the logits' region.
 template <typename Request>
-absl::Status CheckFits(const client::Piece<Request>& piece, const v1::Limits& limits,
-                       bool in_region) {
-  if (piece.logits.columns > limits.max_columns()) {
-    return absl::InvalidArgumentError(absl::StrCat(wire::kLogitsField<Request>, " has ",
-                                                   piece.logits.columns, " columns; the limit is ",
-                                                   limits.max_columns()));
+absl::Status PlaceInRegion(Request& request, const client::Region* region) {
+  absl::Status status;
+  const auto place = [&](v1::Tensor* tensor, const char* field) {
+    const uint64_t start = region != nullptr ? reinterpret_cast<uintptr_t>(region->data()) : 0;
+    const uint64_t offset = tensor->region().offset() - start;
+    tensor->mutable_region()->set_offset(offset);
+    if (region != nullptr && offset < region->size()) return;
+    status = absl::InvalidArgumentError(absl::StrCat(field, " is not in the logits' buffer"));
+  };
+  if constexpr (requires { request.shaping(); }) {
+    if (request.shaping().bitmask().words().has_region()) {
+      place(request.mutable_shaping()->mutable_bitmask()->mutable_words(), "bitmask");
+    }
+    if (request.shaping().prompt_mask().words().has_region()) {
+      place(request.mutable_shaping()->mutable_prompt_mask()->mutable_words(), "prompt_mask");
+    }
   }
-  const auto decoded = wire::Decode(piece.request, piece.logits);
-  if (!decoded.ok()) return decoded.status();
-  const wire::TensorView& logits = piece.logits;
-  const int64_t bytes =
-      static_cast<int64_t>(piece.request.ByteSizeLong()) + kTensorFraming +
-      (in_region ? logits.Extent() * wire::ElementBytes(logits.dtype) : logits.PackedBytes());
-  if (bytes > limits.max_message_bytes()) {
-    return absl::OutOfRangeError(absl::StrCat("the request's size is ", bytes,
-                                              ", but max_message_bytes is ",
-                                              limits.max_message_bytes()));
+  if constexpr (requires { request.draft_probs(); }) {
+    if (request.draft_probs().has_region()) place(request.mutable_draft_probs(), "draft_probs");
   }
-  return wire::CheckDemand(wire::DemandOf(*decoded, wire::Form::kRaw), limits);
-}
-
-// Halves the piece until its parts fit the limits and, where they can, have `wanted_bytes` at most.
-template <typename Request>
-absl::Status Cut(client::Piece<Request> piece, const v1::Limits& limits, bool in_region,
-                 int64_t wanted_bytes, std::vector<client::Piece<Request>>& pieces) {
-  absl::Status fits = CheckFits(piece, limits, in_region);
-  if (!fits.ok() && !absl::IsOutOfRange(fits)) return fits;
-  // Each piece repeats what its rows share, so halving pays only while logits are most of it.
-  const int64_t bytes = piece.logits.PackedBytes();
-  const bool is_bulky = bytes > wanted_bytes && client::CanHalve(piece) &&
-                        bytes > static_cast<int64_t>(piece.request.ByteSizeLong());
-  if (fits.ok() && !is_bulky) {
-    pieces.push_back(std::move(piece));
-    return fits;
-  }
-  auto halves = client::Halve(std::move(piece));
-  if (absl::IsOutOfRange(halves.status())) {
-    return absl::OutOfRangeError(
-        absl::StrCat("even one row or chain is too large: ", fits.message()));
-  }
-  if (!halves.ok()) return halves.status();
-  for (auto& half : *halves) {
-    absl::Status status = Cut(std::move(half), limits, in_region, wanted_bytes, pieces);
-    if (!status.ok()) return status;
-  }
-  return absl::OkStatus();
+  return status;
 }
 
 template <typename Reply, typename Request>
@@ -176,14 +151,16 @@ class Client::Connection {
     if (!limits.ok()) return limits.status();
 
     const std::shared_ptr<client::Region> region = RegionAt(logits->data);
+    if (absl::Status status = PlaceInRegion(request, region.get()); !status.ok()) return status;
     const int64_t bytes = logits->PackedBytes();
     const int64_t wanted_bytes = region != nullptr ? bytes
                                                    : std::clamp(bytes / (2 * path_.connections()),
                                                                 kLeastPieceBytes, kMostPieceBytes);
     const auto merge = MergerFor<Reply>(request);
     std::vector<client::Piece<Request>> pieces;
-    absl::Status status = Cut<Request>({std::move(request), *logits}, *limits, region != nullptr,
-                                       wanted_bytes, pieces);
+    client::Piece<Request> whole = {std::move(request), *logits};
+    if (region != nullptr) whole.region = {region->data(), region->size()};
+    absl::Status status = client::Cut(std::move(whole), *limits, wanted_bytes, pieces);
     if (status.ok() && region != nullptr) status = region->AwaitWrites(options.cuda_stream);
     if (!status.ok()) return status;
 
@@ -222,9 +199,9 @@ class Client::Connection {
                           std::vector<Reply>& parts) {
     std::vector<client::Parcel> parcels;
     parcels.reserve(pieces.size());
-    for (auto& [request, logits] : pieces) {
-      wire::ClearLogits(request);
-      parcels.push_back({operation.number, request.SerializeAsString(), logits});
+    for (client::Piece<Request>& piece : pieces) {
+      wire::ClearLogits(piece.request);
+      parcels.push_back({operation.number, piece.request.SerializeAsString(), piece.logits});
     }
     path_.Send(parcels, deadline);
     for (client::Parcel& parcel : parcels) {
@@ -239,12 +216,13 @@ class Client::Connection {
                                  std::vector<client::Piece<Request>>& pieces,
                                  client::Region& region, absl::Time deadline,
                                  std::vector<Reply>& parts) {
-    for (auto& [request, logits] : pieces) {
-      wire::LogitsOf(request) = region.Describe(logits);
+    for (client::Piece<Request>& piece : pieces) {
+      wire::LogitsOf(piece.request) =
+          wire::InRegion(piece.logits, piece.logits.data - region.data());
       v1::StreamRequest envelope;
-      *(envelope.*operation.request)() = std::move(request);
+      *(envelope.*operation.request)() = std::move(piece.request);
       absl::StatusOr<v1::StreamResponse> reply =
-          region.Exchange(envelope, logits.PackedBytes(), deadline);
+          region.Exchange(envelope, piece.logits.PackedBytes(), deadline);
       if (!reply.ok()) return reply.status();
       parts.push_back(std::move(*(*reply.*operation.reply)()));
     }
@@ -290,6 +268,10 @@ absl::Status Buffer::Write(const void* from, size_t bytes) const {
 absl::Status Buffer::Read(void* to, size_t bytes) const {
   const absl::Status fits = CheckFitsBuffer(bytes, size());
   return fits.ok() ? region_->Copy(to, data(), bytes) : fits;
+}
+
+v1::Tensor InBuffer(const Logits& rows) {
+  return wire::InRegion(UncheckedView(rows), reinterpret_cast<uintptr_t>(rows.data));
 }
 
 Client::Client(const std::string& target, const ClientOptions& options)

@@ -12,8 +12,7 @@ namespace {
 
 constexpr size_t kMaxReplyBytes = std::numeric_limits<int>::max();
 
-// How soon a server with no queue answers. A call polls that long for its reply, unless the last
-// call took longer: under load, the server needs the cores more.
+// How soon a server with no queue answers.
 absl::Duration QuickCall(int64_t bytes, bool on_gpu) {
   constexpr int64_t kBytesPerNanosecond = 32;
   if (on_gpu) return absl::Microseconds(500);  // The GPU switches processes twice.
@@ -83,21 +82,12 @@ absl::Status Region::AwaitWrites(std::optional<void*> stream) const {
   return gpu_ != nullptr ? gpu_->Synchronize(stream) : absl::OkStatus();
 }
 
-v1::Tensor Region::Describe(const wire::TensorView& logits) const {
-  v1::Tensor tensor = wire::Shaped(logits, logits.dtype);
-  if (logits.rows > 1) tensor.set_row_stride(logits.row_stride);
-  tensor.mutable_region()->set_offset(logits.data - data());
-  tensor.mutable_region()->set_size(logits.Extent() * wire::ElementBytes(logits.dtype));
-  return tensor;
-}
-
 absl::StatusOr<v1::StreamResponse> Region::Exchange(v1::StreamRequest& request, int64_t logit_bytes,
                                                     absl::Time deadline) {
   const std::unique_lock lock(mutex_, absl::ToChronoTime(deadline));
   if (!lock.owns_lock()) return absl::DeadlineExceededError("Deadline Exceeded");
   request.set_id(++last_id_);
-  const absl::Time quick = absl::Now() + QuickCall(logit_bytes, on_gpu_);
-  const local::Waiting waiting = {deadline, was_quick_ ? quick : absl::InfinitePast()};
+  const local::Waiting waiting = {deadline, polling_.Begin(QuickCall(logit_bytes, on_gpu_))};
   absl::Status status = socket_.Send(local::Frame(request), waiting);
   v1::StreamResponse reply;
   // Calls that met their deadlines have left their replies here. ID 0 is for an unreadable request.
@@ -105,7 +95,7 @@ absl::StatusOr<v1::StreamResponse> Region::Exchange(v1::StreamRequest& request, 
     status = Receive(socket_, waiting, reply);
     if (reply.id() == last_id_ || reply.id() == 0) break;
   }
-  was_quick_ = absl::Now() < quick;
+  polling_.End();
   if (!status.ok()) return status;
   return Outcome(std::move(reply));
 }

@@ -7,10 +7,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/cpp/polling.h"
 #include "logitd/client.h"
 #include "proto/local/memory.h"
 #include "proto/local/socket.h"
-#include "proto/wire/tensor.h"
 
 namespace logitd::client {
 
@@ -27,9 +27,6 @@ class Region {
   // Waits until the GPU has written what the caller has queued.
   absl::Status AwaitWrites(std::optional<void*> stream) const;
 
-  // The tensor that names logits which start in this region.
-  [[nodiscard]] v1::Tensor Describe(const wire::TensorView& logits) const;
-
   // Calls take turns.
   absl::StatusOr<v1::StreamResponse> Exchange(v1::StreamRequest& request, int64_t logit_bytes,
                                               absl::Time deadline);
@@ -45,7 +42,7 @@ class Region {
 
   std::timed_mutex mutex_;
   uint64_t last_id_ = 0;
-  bool was_quick_ = true;
+  Polling polling_;
 };
 
 }  // namespace logitd::client

@@ -33,10 +33,23 @@ void Trim(Parameter* parameter, Range range) {
   if constexpr (requires { parameter->present(); }) Trim(parameter->mutable_present(), range);
 }
 
-wire::TensorView ViewOf(const v1::Tensor& tensor) { return *wire::View(tensor, ""); }
+// Of a tensor in a region, only the layout is of use.
+wire::TensorView ViewOf(const v1::Tensor& tensor) {
+  if (!tensor.has_region()) return *wire::View(tensor, "");
+  return *wire::View(tensor, "", wire::Elsewhere{nullptr, tensor.region().size()});
+}
 
 void KeepRows(v1::Tensor* tensor, int64_t begin, int64_t end) {
-  *tensor = wire::Pack(ViewOf(*tensor).Rows(begin, end));
+  wire::TensorView view = ViewOf(*tensor);
+  if (!tensor->has_region()) {
+    *tensor = wire::Pack(view.Rows(begin, end));
+    return;
+  }
+  view.rows = end - begin;
+  view.is_matrix = true;
+  const int64_t skipped = begin < end ? begin * view.row_stride : 0;
+  *tensor =
+      wire::InRegion(view, tensor->region().offset() + skipped * wire::ElementBytes(view.dtype));
 }
 
 // Calls `cut` on the IDs and on whatever lies beside them.
@@ -146,8 +159,9 @@ Halves<Request> Cut(Piece<Request> whole, int64_t rows, int64_t position, TrimRe
   if (rows < 2) return absl::OutOfRangeError("it cannot be split further");
   const int64_t positions = whole.logits.rows;
   std::array<Piece<Request>, 2> halves = {
-      Piece<Request>{whole.request, whole.logits.Rows(0, position)},
-      Piece<Request>{std::move(whole.request), whole.logits.Rows(position, positions)}};
+      Piece<Request>{whole.request, whole.logits.Rows(0, position), whole.region},
+      Piece<Request>{std::move(whole.request), whole.logits.Rows(position, positions),
+                     whole.region}};
   trim(halves[0].request, Range{0, rows / 2, rows}, Range{0, position, positions});
   trim(halves[1].request, Range{rows / 2, rows, rows}, Range{position, positions, positions});
   return halves;
@@ -173,7 +187,7 @@ absl::Status ExpandRepeats(v1::TopKRequest& request, int64_t rows) {
 }  // namespace
 
 bool CanHalve(const Piece<v1::VerifyRequest>& piece) {
-  return wire::Decode(piece.request, piece.logits)->call.chains > 1;
+  return wire::Decode(piece.request, piece.logits, piece.region)->call.chains > 1;
 }
 
 Halves<v1::SampleRequest> Halve(Piece<v1::SampleRequest> whole) {
@@ -204,7 +218,7 @@ Halves<v1::TopKRequest> Halve(Piece<v1::TopKRequest> whole) {
 }
 
 Halves<v1::VerifyRequest> Halve(Piece<v1::VerifyRequest> whole) {
-  const auto decoded = wire::Decode(whole.request, whole.logits);
+  const auto decoded = wire::Decode(whole.request, whole.logits, whole.region);
   const LogitdVerifyCall& call = decoded->call;
   int64_t middle = 0;
   int64_t needed = 0;

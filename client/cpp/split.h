@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "logitd/v1/sampler.pb.h"
@@ -14,6 +15,7 @@ template <typename Request>
 struct Piece {
   Request request;
   wire::TensorView logits;
+  std::optional<wire::Elsewhere> region;  // The one that holds them.
 };
 
 template <typename Request>

@@ -66,8 +66,10 @@ class Lane {
   virtual absl::Status Run(const Call& call) = 0;
 
   // As Run, but unless `logits` is empty, the bytes of the call's logits are those chunks, end to
-  // end. A Filter whose output is the only chunk works in place.
-  virtual absl::Status RunFrom(Call call, std::span<const Chunk> logits, StageTimes& times);
+  // end. A Filter whose output is the only chunk works in place. Other inputs may lie in `region`,
+  // whose owner can rewrite it at any time: the lane works on a copy of those.
+  virtual absl::Status RunFrom(Call call, std::span<const Chunk> logits, const Chunk& region,
+                               StageTimes& times);
 
   // The CUDA device's number, or -1 for the CPU.
   [[nodiscard]] virtual int gpu() const { return -1; }

@@ -18,14 +18,26 @@ size_t Aligned(size_t bytes) {
   return (bytes + Staging::kAlignment - 1) / Staging::kAlignment * Staging::kAlignment;
 }
 
+size_t ExtentBytes(const Array& array, int64_t row_stride) {
+  if (array.rows == 0) return 0;
+  return ((array.rows - 1) * row_stride + array.columns) * array.element_bytes;
+}
+
+bool IsInputIn(const Chunk& region, const Array& array, const void* pointer) {
+  return !array.is_output &&
+         reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(region.data) <
+             region.bytes;
+}
+
 }  // namespace
 
-void Staging::Plan(const Call& call) {
+void Staging::Plan(const Call& call, const Chunk& region) {
   for (Block* block : {&inputs_, &outputs_}) {
     block->extents.clear();
     block->bytes = 0;
   }
-  const auto add = [this](const Array& array, const void* pointer, int64_t row_stride) {
+  const auto add = [&](const Array& array, const void* pointer, int64_t row_stride) {
+    if (IsInputIn(region, array, pointer)) return;
     Block& block = array.is_output ? outputs_ : inputs_;
     const size_t bytes = PackedBytes(array, row_stride);
     const size_t row_bytes = array.columns * array.element_bytes;
@@ -39,8 +51,9 @@ void Staging::Plan(const Call& call) {
   std::visit([&](const auto& operation) { ForEachArray(operation, add); }, call);
 }
 
-Call Staging::Redirect(Call call, std::byte* inputs, std::byte* outputs) {
+Call Staging::Redirect(Call call, std::byte* inputs, std::byte* outputs, const Chunk& region) {
   const auto redirect = [&]<typename T>(const Array& array, T*& pointer, int64_t& row_stride) {
+    if (IsInputIn(region, array, pointer)) return;
     std::byte*& next = array.is_output ? outputs : inputs;
     pointer = reinterpret_cast<T*>(next);
     next += Aligned(PackedBytes(array, row_stride));
@@ -73,6 +86,30 @@ void Staging::Unpack(const std::byte* outputs, size_t begin, size_t end) const {
   outputs_.ForEachRun(begin, end, [outputs](std::byte* origin, size_t offset, size_t bytes) {
     std::memcpy(origin, outputs + offset, bytes);
   });
+}
+
+size_t InputBytesIn(const Chunk& region, const Call& call) {
+  if (region.bytes == 0) return 0;
+  size_t bytes = 0;
+  const auto add = [&](const Array& array, const void* pointer, int64_t row_stride) {
+    if (IsInputIn(region, array, pointer)) bytes += Aligned(ExtentBytes(array, row_stride));
+  };
+  std::visit([&](const auto& operation) { ForEachArray(operation, add); }, call);
+  return bytes;
+}
+
+void CopyInputsIn(const Chunk& region, Call& call, std::byte* room,
+                  const std::function<void(std::byte* to, const void* from, size_t bytes)>& copy) {
+  if (region.bytes == 0) return;
+  const auto move = [&]<typename T>(const Array& array, T*& pointer, int64_t row_stride) {
+    if (!IsInputIn(region, array, pointer)) return;
+    const size_t bytes = ExtentBytes(array, row_stride);
+    if (bytes == 0) return;
+    copy(room, pointer, bytes);
+    pointer = reinterpret_cast<T*>(room);
+    room += Aligned(bytes);
+  };
+  std::visit([&](auto& operation) { ForEachArray(operation, move); }, call);
 }
 
 }  // namespace logitd

@@ -96,12 +96,13 @@ class CudaLane final : public Lane {
 
   absl::Status Run(const Call& call) override {
     StageTimes ignored;
-    return RunFrom(call, {}, ignored);
+    return RunFrom(call, {}, {}, ignored);
   }
 
-  absl::Status RunFrom(Call call, std::span<const Chunk> logits, StageTimes& times) override {
+  absl::Status RunFrom(Call call, std::span<const Chunk> logits, const Chunk& region,
+                       StageTimes& times) override {
     ++busy_lanes_;
-    const cudaError_t error = Execute(call, logits, times);
+    const cudaError_t error = Execute(call, logits, region, times);
     --busy_lanes_;
     if (error == cudaSuccess) return absl::OkStatus();
     // The next call reuses the buffers, so whatever was queued must end first. Only a context
@@ -111,7 +112,8 @@ class CudaLane final : public Lane {
   }
 
  private:
-  cudaError_t Execute(Call& call, std::span<const Chunk> logits, StageTimes& times) {
+  cudaError_t Execute(Call& call, std::span<const Chunk> logits, const Chunk& region,
+                      StageTimes& times) {
     const Clock::time_point start = Clock::now();
     // Staging passes over null arrays, and so leaves these two to us.
     const bool is_resident = logits.size() == 1 && logits[0].place == Place::kDevice;
@@ -120,21 +122,24 @@ class CudaLane final : public Lane {
     if (!logits.empty()) LogitsOf(call).data = nullptr;
     if (in_place) filter->output = nullptr;
 
-    staging_.Plan(call);
+    staging_.Plan(call, region);
     const size_t inputs = staging_.input_bytes();
     const size_t outputs = staging_.output_bytes();
-    const size_t logit_bytes = TotalBytes(logits);
+    const size_t region_bytes = InputBytesIn(region, call);
+    const size_t logit_bytes = is_resident ? 0 : TotalBytes(logits);
     if (outputs == 0) return cudaSuccess;  // No rows.
     LOGITD_RETURN_IF_FAILED(cudaSetDevice(device_));
     LOGITD_RETURN_IF_FAILED(pinned_.Reserve(inputs + outputs));
-    LOGITD_RETURN_IF_FAILED(arrays_.Reserve(inputs + outputs + (is_resident ? 0 : logit_bytes)));
+    LOGITD_RETURN_IF_FAILED(arrays_.Reserve(inputs + outputs + region_bytes + logit_bytes));
 
     // Under unified addressing, which every supported GPU has, a pinned address works on both
     // sides. TopK is left out because it may read its outputs back.
     const bool direct =
         outputs <= kDirectOutputBytes && !std::holds_alternative<LogitdTopKCall>(call);
-    call = Staging::Redirect(call, arrays_.data(), (direct ? pinned_ : arrays_).data() + inputs);
-    std::byte* gathered = arrays_.data() + inputs + outputs;
+    call = Staging::Redirect(call, arrays_.data(), (direct ? pinned_ : arrays_).data() + inputs,
+                             region);
+    LOGITD_RETURN_IF_FAILED(Snapshot(region, call, arrays_.data() + inputs + outputs));
+    std::byte* gathered = arrays_.data() + inputs + outputs + region_bytes;
     if (!logits.empty()) LogitsOf(call).data = is_resident ? logits[0].data : gathered;
     if (in_place) std::get<LogitdFilterCall>(call).output = const_cast<void*>(logits[0].data);
     LOGITD_RETURN_IF_FAILED(scratch_.Reserve(
@@ -145,7 +150,7 @@ class CudaLane final : public Lane {
     const Clock::time_point uploaded = Clock::now();
     // With nothing to transfer, the wait is the kernel's time.
     const bool is_timed =
-        inputs + (direct ? 0 : outputs) + (is_resident ? 0 : logit_bytes) >= kTimedBytes;
+        inputs + (direct ? 0 : outputs) + region_bytes + logit_bytes >= kTimedBytes;
     cudaEvent_t launched = events_[kRingPieces];
     cudaEvent_t ended = events_[kRingPieces + 1];
     if (is_timed) LOGITD_RETURN_IF_FAILED(cudaEventRecord(launched, stream_));
@@ -168,6 +173,18 @@ class CudaLane final : public Lane {
     }
     times.copy = std::max<std::chrono::nanoseconds>(end - start - times.kernel, {});
     return cudaSuccess;
+  }
+
+  // Queues the transfers that copy the call's inputs in the region to `room`.
+  cudaError_t Snapshot(const Chunk& region, Call& call, std::byte* room) {
+    cudaError_t error = cudaSuccess;
+    CopyInputsIn(region, call, room, [&](std::byte* to, const void* from, size_t bytes) {
+      if (error != cudaSuccess) return;
+      error = region.place == Place::kDevice
+                  ? cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_)
+                  : Transfer(to, static_cast<const std::byte*>(from), bytes);
+    });
+    return error;
   }
 
   // Queues the transfers that put the chunks end to end at `to`.

@@ -106,6 +106,7 @@ template <typename Call>
 absl::StatusOr<Decoded<Call>> Conclude(Decoded<Call>& decoded, const FieldReader& reader) {
   if (!reader.status().ok()) return reader.status();
   decoded.longest_list = reader.longest_list();
+  decoded.region_bytes = reader.region_bytes();
   return std::move(decoded);
 }
 
@@ -118,10 +119,11 @@ int64_t CountChains(const v1::IdLists& drafts) {
 }  // namespace
 
 absl::StatusOr<Decoded<LogitdSampleCall>> Decode(const v1::SampleRequest& request,
-                                                 const TensorView& logits) {
+                                                 const TensorView& logits,
+                                                 std::optional<Elsewhere> region) {
   Decoded<LogitdSampleCall> decoded;
   LogitdSampleCall& call = decoded.call;
-  FieldReader reader(logits.rows, &decoded.arrays);
+  FieldReader reader(logits.rows, &decoded.arrays, region);
   call.logits = reader.Matrix(logits, "logits");
   call.shaping = ReadShaping(request.shaping(), call.logits, logits.rows, reader);
   call.seeding = ReadSeeding(request.seeding(), reader);
@@ -132,11 +134,12 @@ absl::StatusOr<Decoded<LogitdSampleCall>> Decode(const v1::SampleRequest& reques
 }
 
 absl::StatusOr<Decoded<LogitdFilterCall>> Decode(const v1::FilterRequest& request,
-                                                 const TensorView& logits) {
+                                                 const TensorView& logits,
+                                                 std::optional<Elsewhere> region) {
   static_assert(int{v1::FILTER_VALUES_PROCESSED} == int{LOGITD_VALUES_PROCESSED});
   Decoded<LogitdFilterCall> decoded;
   LogitdFilterCall& call = decoded.call;
-  FieldReader reader(logits.rows, &decoded.arrays);
+  FieldReader reader(logits.rows, &decoded.arrays, region);
   call.logits = reader.Matrix(logits, "logits");
   call.shaping = ReadShaping(request.shaping(), call.logits, logits.rows, reader);
   call.values = request.values();
@@ -146,10 +149,11 @@ absl::StatusOr<Decoded<LogitdFilterCall>> Decode(const v1::FilterRequest& reques
 }
 
 absl::StatusOr<Decoded<LogitdTopKCall>> Decode(const v1::TopKRequest& request,
-                                               const TensorView& scores) {
+                                               const TensorView& scores,
+                                               std::optional<Elsewhere> region) {
   Decoded<LogitdTopKCall> decoded;
   LogitdTopKCall& call = decoded.call;
-  FieldReader reader(scores.rows, &decoded.arrays);
+  FieldReader reader(scores.rows, &decoded.arrays, region);
   call.scores = reader.Matrix(scores, "scores");
   const v1::IntegerParameter& k = request.k();
   if (!k.has_value() && (k.rows().empty() || std::ranges::count(k.present(), false) > 0)) {
@@ -172,18 +176,19 @@ absl::StatusOr<Decoded<LogitdTopKCall>> Decode(const v1::TopKRequest& request,
 }
 
 absl::StatusOr<Decoded<LogitdVerifyCall>> Decode(const v1::VerifyRequest& request,
-                                                 const TensorView& logits) {
+                                                 const TensorView& logits,
+                                                 std::optional<Elsewhere> region) {
   Decoded<LogitdVerifyCall> decoded;
   LogitdVerifyCall& call = decoded.call;
   call.chains = CountChains(request.draft_ids());
-  FieldReader reader(call.chains, &decoded.arrays);
+  FieldReader reader(call.chains, &decoded.arrays, region);
   call.logits = reader.Matrix(logits, "logits");
   if (!request.has_draft_ids()) reader.Fail("draft_ids", " is required");
   if (call.chains > logits.rows) reader.Fail("draft_ids", " has more chains than logits has rows");
   call.draft_ids = reader.Lists(request.draft_ids(), "draft_ids");
   if (request.has_draft_probs()) {
     call.draft_probs =
-        reader.Matrix(reader.Tensor(request.draft_probs(), "draft_probs"), "draft_probs");
+        reader.Matrix(reader.Bulk(request.draft_probs(), "draft_probs"), "draft_probs");
   }
   call.shaping = ReadShaping(request.shaping(), call.logits, call.chains, reader);
   call.seeding = ReadSeeding(request.seeding(), reader);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "kernels/api/call.h"
@@ -29,17 +30,23 @@ struct Decoded {
   Call call;
   Wanted wanted;
   int64_t longest_list = 0;
+  int64_t region_bytes = 0;  // Of masks and draft_probs.
   Arrays arrays;
 };
 
+// `region` is the shared memory of the connection that the request is for.
 absl::StatusOr<Decoded<LogitdSampleCall>> Decode(const v1::SampleRequest& request,
-                                                 const TensorView& logits);
+                                                 const TensorView& logits,
+                                                 std::optional<Elsewhere> region = {});
 absl::StatusOr<Decoded<LogitdFilterCall>> Decode(const v1::FilterRequest& request,
-                                                 const TensorView& logits);
+                                                 const TensorView& logits,
+                                                 std::optional<Elsewhere> region = {});
 absl::StatusOr<Decoded<LogitdTopKCall>> Decode(const v1::TopKRequest& request,
-                                               const TensorView& scores);
+                                               const TensorView& scores,
+                                               std::optional<Elsewhere> region = {});
 absl::StatusOr<Decoded<LogitdVerifyCall>> Decode(const v1::VerifyRequest& request,
-                                                 const TensorView& logits);
+                                                 const TensorView& logits,
+                                                 std::optional<Elsewhere> region = {});
 
 // The field that holds a request's logits.
 template <typename Request>

@@ -20,10 +20,12 @@ double DetailBytes(const LogitdDetails& details, const Wanted& wanted, double dr
   return (pairs + floats) * kFloatBytes + (pairs + ints) * IntBytes(form);
 }
 
-Demand ForSlots(double rows, double longest_list, double slots, double slot_bytes) {
+template <typename Call>
+Demand ForSlots(const Decoded<Call>& decoded, double rows, double slots, double slot_bytes) {
   return {.rows = rows,
           .reply_bytes = kFixedBytes + slots * (kSlotBytes + slot_bytes),
-          .list_ids = rows * longest_list};
+          .list_ids = rows * decoded.longest_list,
+          .region_bytes = static_cast<double>(decoded.region_bytes)};
 }
 
 }  // namespace
@@ -46,7 +48,7 @@ Demand DemandOf(const Decoded<LogitdSampleCall>& decoded, Form form) {
   const LogitdSampleCall& call = decoded.call;
   const double rows = call.logits.rows;
   Demand demand = ForSlots(
-      rows, decoded.longest_list, rows,
+      decoded, rows, rows,
       call.draws * kVarintBytes + DetailBytes(call.details, decoded.wanted, call.draws, form));
   demand.drawn_logits = rows * call.logits.columns * call.draws;
   return demand;
@@ -57,20 +59,19 @@ Demand DemandOf(const Decoded<LogitdFilterCall>& decoded, Form /*form*/) {
   const double element_bytes = decoded.call.values == LOGITD_VALUES_PROCESSED
                                    ? kFloatBytes
                                    : rules::ElementBytes(logits.dtype);
-  return ForSlots(logits.rows, decoded.longest_list, logits.rows,
+  return ForSlots(decoded, logits.rows, logits.rows,
                   decoded.wanted.in_place ? 0 : logits.columns * element_bytes);
 }
 
 Demand DemandOf(const Decoded<LogitdTopKCall>& decoded, Form form) {
   const LogitdTopKCall& call = decoded.call;
-  return ForSlots(call.scores.rows, 0, call.scores.rows,
+  return ForSlots(decoded, call.scores.rows, call.scores.rows,
                   call.width * (IntBytes(form) + (decoded.wanted.values ? kFloatBytes : 0)));
 }
 
 Demand DemandOf(const Decoded<LogitdVerifyCall>& decoded, Form form) {
   const LogitdVerifyCall& call = decoded.call;
-  return ForSlots(call.logits.rows, decoded.longest_list,
-                  call.chains * (call.draft_ids.max_length + 1.0),
+  return ForSlots(decoded, call.logits.rows, call.chains * (call.draft_ids.max_length + 1.0),
                   kVarintBytes + DetailBytes(call.details, decoded.wanted, 1, form));
 }
 
@@ -85,6 +86,8 @@ absl::Status CheckDemand(const Demand& demand, const v1::Limits& limits) {
       {"the reply's size", demand.reply_bytes, "max_message_bytes", limits.max_message_bytes()},
       {"rows x the longest list", demand.list_ids, "max_list_ids", limits.max_list_ids()},
       {"rows x columns x n", demand.drawn_logits, "max_drawn_logits", limits.max_drawn_logits()},
+      {"the size of the masks and draft_probs in the region", demand.region_bytes,
+       "max_message_bytes", limits.max_message_bytes()},
   };
   for (const auto& check : checks) {
     if (check.amount > check.limit) {

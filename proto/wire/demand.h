@@ -26,6 +26,7 @@ struct Demand {
   double reply_bytes = 0;
   double list_ids = 0;
   double drawn_logits = 0;
+  double region_bytes = 0;
 };
 
 Demand DemandOf(const Decoded<LogitdSampleCall>& decoded, Form form);

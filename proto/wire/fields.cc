@@ -45,10 +45,20 @@ LogitdInts FieldReader::Keep(std::vector<int64_t> values) {
   return {.data = arrays_->emplace_back(std::move(values)).data(), .wide = true};
 }
 
-TensorView FieldReader::Tensor(const v1::Tensor& in, absl::string_view field) {
-  const absl::StatusOr<TensorView> view = View(in, field);
+TensorView FieldReader::Tensor(const v1::Tensor& in, absl::string_view field,
+                               std::optional<Elsewhere> elsewhere) {
+  const absl::StatusOr<TensorView> view = View(in, field, elsewhere);
   status_.Update(view.status());
   return view.value_or(TensorView{});
+}
+
+TensorView FieldReader::Bulk(const v1::Tensor& in, absl::string_view field) {
+  if (!in.has_region()) return Tensor(in, field);
+  const absl::StatusOr<Elsewhere> span = Within(region_, in.region(), field);
+  status_.Update(span.status());
+  if (!span.ok()) return {};
+  region_bytes_ += static_cast<int64_t>(span->bytes);
+  return Tensor(in, field, *span);
 }
 
 LogitdMatrix FieldReader::Matrix(const TensorView& view, absl::string_view field) {
@@ -185,7 +195,7 @@ LogitdLists FieldReader::Lists(const v1::IdLists& in, absl::string_view field, B
 }
 
 LogitdBitmask FieldReader::Mask(const v1::Bitmask& in, absl::string_view field, int64_t rows) {
-  const TensorView words = Tensor(in.words(), absl::StrCat(field, ".words"));
+  const TensorView words = Bulk(in.words(), absl::StrCat(field, ".words"));
   if (words.dtype != v1::DATA_TYPE_I32) Fail(field, ".words must be I32");
   if (in.index().empty() && words.rows != 1 && words.rows != rows) {
     Fail(field, absl::StrCat(" has ", words.rows, " masks for ", rows, " rows, and no index"));

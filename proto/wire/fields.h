@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <list>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -26,8 +27,10 @@ enum class Beside { kNothing, kBiases, kCounts };
 // absent, so that a caller can read them all and check once.
 class FieldReader {
  public:
-  // `rows` is the length of per-row arrays. Results point into the messages and into `arrays`.
-  FieldReader(int64_t rows, Arrays* arrays) : rows_(rows), arrays_(arrays) {}
+  // `rows` is the length of per-row arrays. Results point into the messages, into `arrays`, and
+  // into the `region` of the connection that the request came on.
+  FieldReader(int64_t rows, Arrays* arrays, std::optional<Elsewhere> region = std::nullopt)
+      : rows_(rows), arrays_(arrays), region_(region) {}
 
   // Each leaves the default in `out` where the message omits the value.
   void Read(const v1::RealParameter& in, absl::string_view field, LogitdReal& out);
@@ -41,7 +44,8 @@ class FieldReader {
                     Beside beside = Beside::kNothing);
   LogitdBitmask Mask(const v1::Bitmask& in, absl::string_view field, int64_t rows);
   LogitdMatrix Matrix(const TensorView& view, absl::string_view field);
-  TensorView Tensor(const v1::Tensor& in, absl::string_view field);
+  // A tensor that holds no size or index, and so may lie in the region.
+  TensorView Bulk(const v1::Tensor& in, absl::string_view field);
 
   // Null for an empty array, or for one that is not `size` long.
   LogitdInts Ints(const Int64s& in, absl::string_view field, int64_t size);
@@ -51,8 +55,11 @@ class FieldReader {
 
   [[nodiscard]] const absl::Status& status() const { return status_; }
   [[nodiscard]] int64_t longest_list() const { return longest_list_; }
+  [[nodiscard]] int64_t region_bytes() const { return region_bytes_; }
 
  private:
+  TensorView Tensor(const v1::Tensor& in, absl::string_view field,
+                    std::optional<Elsewhere> elsewhere = std::nullopt);
   bool HasSize(int64_t actual, int64_t size, absl::string_view field, absl::string_view part);
   const uint8_t* Present(const google::protobuf::RepeatedField<bool>& in, absl::string_view field);
   template <typename Parameter, typename Out>
@@ -65,7 +72,9 @@ class FieldReader {
 
   int64_t rows_;
   Arrays* arrays_;
+  std::optional<Elsewhere> region_;
   int64_t longest_list_ = 0;
+  int64_t region_bytes_ = 0;
   absl::Status status_;
 };
 

@@ -39,7 +39,7 @@ absl::StatusOr<TensorView> Elements(const v1::Tensor& tensor, std::optional<Else
     return vector(values.data(), values.size(), v1::DATA_TYPE_I32);
   }
   if (tensor.has_region() && !elsewhere) {
-    return absl::InvalidArgumentError("only logits can lie in a region");
+    return absl::InvalidArgumentError("only logits, masks and draft_probs can lie in a region");
   }
   if (tensor.data_case() == v1::Tensor::DATA_NOT_SET) {
     return absl::InvalidArgumentError("data is missing: give raw, floats or ints");
@@ -120,6 +120,20 @@ LogitdMatrix TensorView::AsMatrix() const {
       .data = data, .rows = rows, .columns = columns, .row_stride = row_stride, .dtype = dtype - 1};
 }
 
+absl::StatusOr<Elsewhere> Within(const std::optional<Elsewhere>& region, const v1::RegionSpan& span,
+                                 absl::string_view field) {
+  if (!region) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(field, ": a region can be used only on the connection that opened it"));
+  }
+  if (span.offset() > region->bytes || span.size() > region->bytes - span.offset()) {
+    return absl::InvalidArgumentError(absl::StrCat(field, ": ", span.size(), " bytes at offset ",
+                                                   span.offset(), " pass the region's ",
+                                                   region->bytes));
+  }
+  return Elsewhere{static_cast<const char*>(region->data) + span.offset(), span.size()};
+}
+
 absl::StatusOr<TensorView> View(const v1::Tensor& tensor, absl::string_view field,
                                 std::optional<Elsewhere> elsewhere) {
   absl::StatusOr<TensorView> view = Arrange(tensor, elsewhere);
@@ -132,6 +146,14 @@ v1::Tensor Shaped(const TensorView& view, v1::DataType dtype) {
   tensor.set_dtype(dtype);
   if (view.is_matrix) tensor.add_shape(view.rows);
   tensor.add_shape(view.columns);
+  return tensor;
+}
+
+v1::Tensor InRegion(const TensorView& view, uint64_t offset) {
+  v1::Tensor tensor = Shaped(view, view.dtype);
+  if (view.rows > 1) tensor.set_row_stride(view.row_stride);
+  tensor.mutable_region()->set_offset(offset);
+  tensor.mutable_region()->set_size(view.Extent() * ElementBytes(view.dtype));
   return tensor;
 }
 

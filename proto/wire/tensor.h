@@ -42,12 +42,19 @@ struct Elsewhere {
   size_t bytes;
 };
 
+// INVALID_ARGUMENT, naming `field`, unless the request has a region and the span lies in it.
+absl::StatusOr<Elsewhere> Within(const std::optional<Elsewhere>& region, const v1::RegionSpan& span,
+                                 absl::string_view field);
+
 // INVALID_ARGUMENT, naming `field`, unless the shape and the data agree.
 absl::StatusOr<TensorView> View(const v1::Tensor& tensor, absl::string_view field,
                                 std::optional<Elsewhere> elsewhere = std::nullopt);
 
 // A tensor with the view's shape and no data.
 v1::Tensor Shaped(const TensorView& view, v1::DataType dtype);
+
+// A tensor whose elements, laid out as the view's, start at `offset` in a region.
+v1::Tensor InRegion(const TensorView& view, uint64_t offset);
 
 // Copies the elements into a `raw` tensor without gaps.
 v1::Tensor Pack(const TensorView& view);

@@ -115,7 +115,9 @@ void Engine::Work(Station& station) {
 void Engine::Refill(Station& station) {
   std::vector<Entry>& taken = station.entries;
   const auto joins = [&](const Entry& entry) {
+    // Fusing reads the masks, which the host cannot do on a GPU.
     return entry.is_small && !entry.job->logits().empty() &&
+           entry.job->region().place != Place::kDevice &&
            CanFuse(taken.front().job->call(), entry.job->call());
   };
   for (auto next = queue_.begin(); next != queue_.end() && !lost_ && taken.size() < kMaxFused;) {
@@ -175,7 +177,7 @@ absl::Status Engine::Launch(Station& station, StageTimes& times) {
   });
   if (station.entries.size() == 1) {
     const Job& job = *station.entries.front().job;
-    return station.lane->RunFrom(job.call(), job.logits(), times);
+    return station.lane->RunFrom(job.call(), job.logits(), job.region(), times);
   }
   station.parts.clear();
   station.chunks.clear();
@@ -185,7 +187,7 @@ absl::Status Engine::Launch(Station& station, StageTimes& times) {
     station.chunks.insert(station.chunks.end(), logits.begin(), logits.end());
   }
   const LogitdSampleCall fused = station.fusion.Fuse(station.parts);
-  absl::Status status = station.lane->RunFrom(fused, station.chunks, times);
+  absl::Status status = station.lane->RunFrom(fused, station.chunks, {}, times);
   if (status.ok()) Fusion::Scatter(fused, station.parts);
   return status;
 }

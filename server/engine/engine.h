@@ -33,8 +33,9 @@ class Job {
 
   // As for Lane::RunFrom.
   [[nodiscard]] virtual std::span<const Chunk> logits() const { return {}; }
+  [[nodiscard]] virtual Chunk region() const { return {}; }
 
-  // The GPU that holds the logits, and so must run the job; -1 for any device.
+  // The GPU that holds any of the inputs, and so must run the job; -1 for any device.
   [[nodiscard]] virtual int gpu() const { return -1; }
 
   // Whether nobody waits for the result any more.

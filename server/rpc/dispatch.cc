@@ -67,8 +67,12 @@ class Exchange final : public engine::Job {
     logits_ = std::move(*logits);
     owner_ = std::move(incoming.owner);
     if constexpr (requires { request_.seeding(); }) wire::FixSeed(*request_.mutable_seeding());
-    auto decoded = wire::Decode(request_, logits_.view);
+    auto decoded = wire::Decode(request_, logits_.view, incoming.RegionBytes());
     if (!decoded.ok()) return decoded.status();
+    if (decoded->region_bytes > 0) {
+      region_ = {incoming.region->data, incoming.region->size, incoming.region->place};
+      logits_.gpu = incoming.region->gpu;
+    }
     if (decoded->wanted.in_place && !tensor.has_region()) {
       return absl::InvalidArgumentError("in_place needs logits in a shared region");
     }
@@ -85,6 +89,7 @@ class Exchange final : public engine::Job {
 
   [[nodiscard]] const Call& call() const override { return call_; }
   [[nodiscard]] std::span<const Chunk> logits() const override { return logits_.chunks; }
+  [[nodiscard]] Chunk region() const override { return region_; }
   [[nodiscard]] int gpu() const override { return logits_.gpu; }
   [[nodiscard]] bool IsAbandoned() const override { return path_.caller->IsGone(); }
 
@@ -103,6 +108,7 @@ class Exchange final : public engine::Job {
  private:
   Request request_;
   LocatedLogits logits_;
+  Chunk region_;
   std::shared_ptr<void> owner_;
   wire::Form form_;
   wire::Arrays arrays_;

@@ -14,23 +14,16 @@ namespace {
 constexpr uintptr_t kScattered = uintptr_t{1} << 60;
 
 absl::StatusOr<Chunk> InRegion(const v1::RegionSpan& span, const char* field,
-                               const std::optional<Region>& region, const v1::Limits& limits) {
-  if (!region) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(field, ": a region can be used only on the connection that opened it"));
-  }
-  if (span.offset() > region->size || span.size() > region->size - span.offset()) {
-    return absl::InvalidArgumentError(absl::StrCat(field, ": ", span.size(), " bytes at offset ",
-                                                   span.offset(), " pass the region's ",
-                                                   region->size));
-  }
+                               const Incoming& incoming, const v1::Limits& limits) {
+  const absl::StatusOr<wire::Elsewhere> found = wire::Within(incoming.RegionBytes(), span, field);
+  if (!found.ok()) return found.status();
   // It bounds a lane's staging memory.
   if (span.size() > static_cast<uint64_t>(limits.max_message_bytes())) {
     return absl::OutOfRangeError(absl::StrCat(field, " has ", span.size(),
                                               " bytes, but max_message_bytes is ",
                                               limits.max_message_bytes()));
   }
-  return Chunk{region->data + span.offset(), span.size(), region->place};
+  return Chunk{found->data, found->bytes, incoming.region->place};
 }
 
 }  // namespace
@@ -40,7 +33,7 @@ absl::StatusOr<LocatedLogits> Locate(const v1::Tensor& tensor, const char* field
   LocatedLogits logits;
   std::optional<wire::Elsewhere> elsewhere;
   if (tensor.has_region()) {
-    const absl::StatusOr<Chunk> chunk = InRegion(tensor.region(), field, incoming.region, limits);
+    const absl::StatusOr<Chunk> chunk = InRegion(tensor.region(), field, incoming, limits);
     if (!chunk.ok()) return chunk.status();
     logits.chunks = {*chunk};
     logits.gpu = incoming.region->gpu;

@@ -23,6 +23,10 @@ struct Region {
 
 // A request, and whatever holds logits that are not in it.
 struct Incoming {
+  [[nodiscard]] std::optional<wire::Elsewhere> RegionBytes() const {
+    return region ? std::optional(wire::Elsewhere{region->data, region->size}) : std::nullopt;
+  }
+
   v1::StreamRequest request;
   size_t bytes = 0;     // On the wire.
   absl::Status parsed;  // The request is of no use unless this is OK.

@@ -1,15 +1,20 @@
 // Shared regions, through the client's buffers and on the bare socket. On a machine with a GPU, the
 // tests of BufferTest also run against it.
 #include <gmock/gmock.h>
+#include <grpcpp/channel.h>
 
+#include <bit>
 #include <cmath>
 #include <filesystem>
+#include <numeric>
 #include <random>
 #include <thread>
 #include <vector>
 
 #include "logitd/client.h"
+#include "logitd/v1/sampler.grpc.pb.h"
 #include "proto/local/socket.h"
+#include "proto/wire/tensor.h"
 #include "tests/server/support/test_server.h"
 
 namespace logitd::testing {
@@ -88,6 +93,69 @@ TEST_P(BufferTest, EveryOperationGivesWhatTheCpuGivesInline) {
               3);
 }
 
+TEST_P(BufferTest, MasksAndDraftProbabilitiesNeedNotBeSent) {
+  constexpr int kColumns = 6400;
+  constexpr int kWords = kColumns / 32;
+  std::vector<float> values = Noise(12 * kColumns);
+  for (int i = 8 * kColumns; i < 12 * kColumns; ++i) values[i] /= 8 * kColumns;
+  const Buffer buffer = Holding(values);
+  const TestServer reference;
+  const Client cpu(reference.address());
+  // Rows 0 to 5 are logits, the bits of 6 and 7 are masks, and 8 to 11 are probabilities.
+  const auto part = [&](bool shared, int row, Logits layout) {
+    if (shared) {
+      layout.data = static_cast<const float*>(buffer.data()) + row * kColumns;
+      return InBuffer(layout);
+    }
+    return wire::Pack({reinterpret_cast<const char*>(&values[row * kColumns]), layout.dtype,
+                       layout.rows, layout.columns, layout.row_stride.value_or(kColumns), true});
+  };
+  const auto verify = [&](bool shared) {
+    auto request = Parse<v1::VerifyRequest>(std::string(kSeeded) + R"(
+        draft_ids { ids { ints { values: [4, 9, 1, 1] } } lengths: [3, 1] }
+        shaping { repetition_penalty { value: 9 } } details { entropy { value: true } logprob_mode { value: LOGPROB_MODE_PROCESSED } })");
+    const auto masks = [&](int row, int count) {
+      return part(shared, row, {nullptr, v1::DATA_TYPE_I32, count, kWords, kWords + 3});
+    };
+    *request.mutable_shaping()->mutable_bitmask()->mutable_words() = masks(6, 6);
+    *request.mutable_shaping()->mutable_prompt_mask()->mutable_words() = masks(7, 2);
+    *request.mutable_draft_probs() = part(shared, 8, {.rows = 4, .columns = kColumns});
+    return request;
+  };
+  Logits logits = {.data = values.data(), .rows = 6, .columns = kColumns};
+  const std::string expected = cpu.Verify(logits, verify(false)).value().DebugString();
+  EXPECT_THAT(client_->Verify(logits, verify(true)).status(),
+              Fails(StatusCode::kInvalidArgument, "not in the logits' buffer"));
+  const Buffer other = Holding(values);
+  logits.data = other.data();
+  EXPECT_THAT(client_->Verify(logits, verify(true)).status(),
+              Fails(StatusCode::kInvalidArgument, "not in the logits' buffer"));
+  logits.data = buffer.data();
+  EXPECT_EQ(client_->Verify(logits, verify(true)).value().DebugString(), expected);
+}
+
+TEST_P(BufferTest, CallsThatWaitTogetherKeepTheirOwnMasks) {
+  std::vector<std::jthread> callers;
+  callers.reserve(24);
+  for (int caller = 0; caller < 24; ++caller) {
+    callers.emplace_back([this, caller] {
+      std::vector<float> values(33);
+      values[32] = std::bit_cast<float>(1 << caller);
+      const Buffer buffer = Holding(values);
+      v1::SampleRequest request;
+      *request.mutable_shaping()->mutable_bitmask()->mutable_words() =
+          InBuffer({.data = static_cast<float*>(buffer.data()) + 32,
+                    .dtype = v1::DATA_TYPE_I32,
+                    .columns = 1});
+      for (int call = 0; call < 50; ++call) {
+        ASSERT_THAT(
+            client_->Sample({.data = buffer.data(), .columns = 32}, request).value().token_ids(),
+            ElementsAre(caller));
+      }
+    });
+  }
+}
+
 TEST_P(BufferTest, OneLargeMessageGivesWhatABufferGives) {
   const std::vector<float> values = Noise(4'000'000);
   const Buffer buffer = Holding(values);
@@ -139,8 +207,12 @@ TEST_P(BufferTest, CallsEndInRangeWhileTheLogitsAreRewritten) {
       buffer.Write(contents[i % 3].data(), 16 * kColumns).IgnoreError();
     }
   });
-  const auto request = Parse<v1::SampleRequest>("shaping { top_p { value: 0.9 } }");
-  for (int call = 0; call < 50; ++call) {
+  auto request = Parse<v1::SampleRequest>("shaping { top_p { value: 0.9 } }");
+  for (int call = 0; call < 100; ++call) {
+    if (call == 50) {
+      *request.mutable_shaping()->mutable_bitmask()->mutable_words() = InBuffer(
+          {.data = buffer.data(), .dtype = v1::DATA_TYPE_I32, .rows = 4, .columns = kColumns / 32});
+    }
     const auto reply = client_->Sample({.data = buffer.data(), .rows = 4, .columns = kColumns},
                                        request, {.allow_failed_rows = true});
     EXPECT_THAT(reply.value().token_ids(),
@@ -201,6 +273,55 @@ TEST_F(RegionTest, SpansOutsideTheRegionAreRefusedAndTheConnectionLivesOn) {
               Fails(StatusCode::kInvalidArgument, "does not parse"));
   EXPECT_EQ(Ask(socket, Request("offset: 4080 size: 16")), absl::OkStatus());
   EXPECT_THAT(Ask(socket, "\xff\xff\xff\xff"), Fails(StatusCode::kResourceExhausted, "limit"));
+}
+
+TEST_F(RegionTest, OnlyBulkDataWithinTheRegionIsTaken) {
+  local::Socket socket = Open();
+  const auto ask = [&](const std::string& shaping) {
+    return Ask(socket,
+               local::Frame(Parse<v1::StreamRequest>(
+                   "id: 5 sample { logits { floats { values: 1 } } shaping {" + shaping + "} }")));
+  };
+  const auto mask = [](const std::string& span) {
+    return "bitmask { words { dtype: DATA_TYPE_I32 region {" + span + "} } }";
+  };
+  EXPECT_EQ(ask(mask("offset: 4092 size: 4")), absl::OkStatus());
+  for (const char* span : {"offset: 18446744073709551608 size: 16", "offset: 4096 size: 4"}) {
+    EXPECT_THAT(ask(mask(span)), Fails(StatusCode::kInvalidArgument, "region's 4096"));
+  }
+  EXPECT_THAT(ask(mask("offset: 2 size: 4")), Fails(StatusCode::kInvalidArgument, "not aligned"));
+  EXPECT_THAT(ask("output_ids { ids { dtype: DATA_TYPE_I32 region { size: 4 } } }"),
+              Fails(StatusCode::kInvalidArgument, "can lie in a region"));
+
+  grpc::ClientContext context;
+  v1::SampleResponse reply;
+  const auto request =
+      Parse<v1::SampleRequest>("logits { floats { values: 1 } } shaping {" + mask("size: 4") + "}");
+  EXPECT_THAT(
+      v1::SamplerService::Stub(client_.channel()).Sample(&context, request, &reply).error_message(),
+      ::testing::HasSubstr("only on the connection that opened it"));
+}
+
+TEST(RegionLimitsTest, ASplitBatchKeepsItsMasksInTheBuffer) {
+  constexpr int kRows = 31;
+  constexpr int kColumns = 3200;
+  const TestServer server({.max_message_bytes = 1 << 16});
+  const Client client(server.address());
+  const Buffer buffer = client.NewBuffer(kRows * (kColumns + 2) * 4).value();
+  int32_t* const words = static_cast<int32_t*>(buffer.data()) + kRows * kColumns;
+  std::vector<int32_t> allowed(kRows);
+  std::iota(allowed.begin(), allowed.end(), 0);
+  for (const int row : allowed) words[2 * row] = 1 << row;
+  v1::SampleRequest request;
+  *request.mutable_shaping()->mutable_bitmask()->mutable_words() =
+      InBuffer({words, v1::DATA_TYPE_I32, kRows, 1, 2});
+  const Logits logits = {.data = buffer.data(), .rows = kRows, .columns = kColumns};
+  EXPECT_THAT(client.Sample(logits, request).value().token_ids(),
+              ::testing::ElementsAreArray(allowed));
+  *request.mutable_shaping()->mutable_bitmask()->mutable_words() =
+      InBuffer({buffer.data(), v1::DATA_TYPE_I32, 1, 1 << 15});
+  EXPECT_THAT(client.Sample(logits, request).status(),
+              Fails(StatusCode::kOutOfRange, "in the region"));
 }
 
 TEST_F(RegionTest, CannotBeResizedOrReachedByOtherUsers) {

@@ -8,6 +8,7 @@
 
 #include "google/protobuf/util/message_differencer.h"
 #include "logitd/client.h"
+#include "proto/wire/tensor.h"
 #include "tests/server/support/test_server.h"
 
 namespace logitd::testing {
@@ -242,6 +243,31 @@ TEST_F(SplitTest, IdenticalRowsUnderOneSeedKeepTheirStreams) {
       "logits { shape: [1000, 50] } seeding { seed { value: 1 } offset { value: 0 } }");
   request.mutable_logits()->mutable_floats()->mutable_values()->Resize(50000, 0);
   ExpectSameReply(request);
+}
+
+TEST_F(SplitTest, ABulkyBatchIsSpreadWithEachRowsOwnMaskAndList) {
+  constexpr int kRows = 29;
+  constexpr int kWide = 65'536;
+  const std::vector<float> logits(kRows * kWide);
+  constexpr int kWords = 2;
+  std::vector<int32_t> masks(kRows * kWords);
+  std::vector<int32_t> expected;
+  v1::SampleRequest request;
+  v1::IdLists& banned = *request.mutable_shaping()->mutable_banned_token_ids();
+  for (int row = 0; row < kRows; ++row) {
+    masks[row * kWords] = 3 << row;
+    banned.mutable_ids()->mutable_ints()->add_values(row + row % 2);
+    banned.add_lengths(1);
+    expected.push_back(row + 1 - row % 2);
+  }
+  *request.mutable_shaping()->mutable_bitmask()->mutable_words() =
+      wire::Pack({reinterpret_cast<const char*>(masks.data()), v1::DATA_TYPE_I32, kRows, kWords,
+                  kWords, true});
+  const int arrivals = large_.gate().arrivals();
+  const auto reply =
+      to_large_.Sample({.data = logits.data(), .rows = kRows, .columns = kWide}, request);
+  EXPECT_THAT(reply.value().token_ids(), ::testing::ElementsAreArray(expected));
+  EXPECT_GE(large_.gate().arrivals(), arrivals + 15);
 }
 
 TEST_F(SplitTest, ALargeReplyAloneForcesASplit) {

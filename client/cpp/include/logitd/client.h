@@ -88,6 +88,11 @@ class Buffer {
   std::shared_ptr<client::Region> region_;
 };
 
+// For a request's `bitmask.words`, `prompt_mask.words` or `draft_probs`: stands for rows that lie
+// in the same buffer as the call's logits, and so need not be sent. A mask's dtype is
+// DATA_TYPE_I32.
+v1::Tensor InBuffer(const Logits& rows);
+
 // Safe to use from many threads. A large batch is sent in pieces, side by side, with the same
 // result. A request without a seed gets one before it is split or retried; one with a seed must
 // have an offset. The tensors of a reply are always `raw`.

@@ -220,7 +220,7 @@ type Tensor_Ints struct {
 
 type Tensor_Region struct {
 	// Elements in the shared memory of a region connection, and nowhere else. Only for a request's
-	// `logits` or `scores`.
+	// `logits`, `scores` or `draft_probs`, and for the `words` of its masks.
 	Region *RegionSpan `protobuf:"bytes,7,opt,name=region,proto3,oneof"`
 }
 
