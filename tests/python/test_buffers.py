@@ -2,9 +2,11 @@
 
 import gc
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
+from cases import Case, arrays_of, assert_same
 from servers import BlockingAsyncClient, running_server
 
 import logitd
@@ -72,10 +74,81 @@ def test_repeated_calls_follow_seeds_offsets_and_masks_in_arrays(client, dtype):
             assert actual.replay(1) == expected.replay(1)
 
 
+def arrays_in(options):
+    for value in options.values():
+        members = vars(value).values() if isinstance(value, logitd.TokenLists) else [value]
+        yield from (member for member in members if isinstance(member, np.ndarray))
+
+
+@pytest.mark.parametrize("by_name", ["none", "some", "all"])
+def test_repeated_calls_follow_every_option_in_every_form(client, local, by_name):
+    for seed in range(60):
+        case = Case("sample", seed)
+        options = case.options
+        masks = [name for name in ("bitmask", "prompt_mask") if hasattr(options.get(name), "shape")]
+        shared = [case.logits, *(options[name] for name in masks if seed % 3)]
+        logits, *copies = client.buffers([(array.shape, array.dtype) for array in shared])
+        for copy, array in zip([logits, *copies], shared, strict=True):
+            copy[...] = array
+        options |= dict(zip(masks, copies, strict=False))
+        names = {"none": [], "some": list(options)[seed % 2 :: 2], "all": list(options)}[by_name]
+        step = {name: options[name] for name in names}
+        params = logitd.Params(**{name: options[name] for name in options.keys() - step})
+        for _ in range(3):
+            actual, expected = (s.sample(logits, params, **step) for s in (client, local))
+            assert_same(arrays_of(actual), arrays_of(expected))
+            assert actual.replay(4) == expected.replay(4)
+            for array in arrays_in(options):
+                array[...] = np.roll(array, 1)
+
+
+def test_a_repeated_call_is_not_read_afresh(client, monkeypatch):
+    logits, mask = client.buffers([(LOGITS.shape, np.float32), ((6, 32), np.int32)])
+    history = np.tile(np.arange(4000) % 1000, (6, 1))
+    params = logitd.Params(top_k=1, logprobs=2, temperature=np.ones(6), presence_penalty=1)
+    for step in range(1, 30):
+        mask[:] = -1 << step % 2
+        lists = logitd.TokenLists(history[:, : 1000 + step], np.full(6, step))
+        result = client.sample(logits, params, bitmask=mask, output_ids=lists)
+        assert result.tokens.tolist() == [step] * 6
+        assert result.top_ids.tolist() == [[0, 1]] * 6
+        monkeypatch.setattr(logitd._protocol, "Request", None)
+    with pytest.raises(logitd.InvalidArgumentError, match="output_ids"):
+        client.sample(logits, params, bitmask=mask, output_ids=[0.5])
+
+
+def test_a_repeated_call_that_outgrows_a_message_is_split():
+    with running_server("--max_message_bytes=65536") as target, logitd.Client(target) as client:
+        logits = client.buffer((8, 100), np.float32)
+        for length in (1, 2, 2000, 3):
+            banned = np.arange(length)[None].repeat(8, 0) % 50
+            tokens = client.sample(logits, top_k=1, banned_token_ids=banned).tokens
+            assert tokens.tolist() == [min(length, 50)] * 8
+
+
+def test_masks_and_draft_probabilities_in_the_buffer_are_not_sent(remote):
+    layouts = [((6, 1000), np.float32), ((4, 1000), np.float32), ((6, 2**18), np.int32)]
+    logits, probs, masks = remote.buffers(layouts)
+    logits[:], probs[:], masks[:] = LOGITS, 0.001, 0x55555555
+    options = {"draft_ids": [[2, 4], [6, 8]], "seed": 1, "offset": 0}
+    expected = remote.verify(LOGITS, draft_probs=probs.copy(), bitmask=masks.copy(), **options)
+    tracemalloc.start()
+    actual = remote.verify(logits, draft_probs=probs, bitmask=masks, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_same(arrays_of(actual), arrays_of(expected))
+    assert peak < masks.nbytes / 4
+
+
 def test_buffers_need_no_message_and_are_freed_with_their_last_view():
     flags = ("--max_region_bytes=1048576", "--max_message_bytes=65536")
     with running_server(*flags) as target, logitd.Client(target) as client:
         rows = client.buffer((32, 8192), np.float32)[4:]
+        rows[:] = 1
+        for _ in range(2):  # What a repeated call remembers must not hold the buffer.
+            client.sample(rows[0], bitmask=rows[1].view(np.int32))
+            client.sample(rows[0], logitd.Params(bitmask=rows[1].view(np.int32)))
+        rows[:] = 0
         rows[np.arange(28), np.arange(28)] = 1
         assert client.sample(rows, top_k=1).tokens.tolist() == list(range(28))
         with pytest.raises(logitd.RpcError, match="max_region_bytes"):
@@ -141,3 +214,24 @@ def test_calls_wait_for_the_gpus_writes(torch, device):
             assert tokens.tolist() == list(range(step, step + 8))
         assert client.filter(buffer[2:], top_k=1, inplace=True).isfinite().sum() == 6
         assert buffer.isfinite().sum() == 2 * 5000 + 6
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_repeated_calls_on_tensors_give_fresh_results_on_their_device(torch, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    with running_server(f"--device={device}") as target, logitd.Client(target) as client:
+        layouts = [(LOGITS.shape, torch.float32), ((9, 32), torch.int32)]
+        logits, pool = client.buffers(layouts, device)
+        logits.copy_(torch.from_numpy(LOGITS))
+        options = {"seed": 3, "logprobs": 2, "entropy": True, "errors": "return"}
+        options["mask_index"] = [8, 0, -1, 2, 9, 1]
+        params = logitd.Params(bitmask=pool, **options)
+        results = []
+        for step in range(4):
+            masks = pool.random_().numpy(force=True).copy()
+            expected = client.sample(LOGITS, offset=step, bitmask=masks, **options)
+            results.append((client.sample(logits, params, offset=step), expected))
+        for actual, expected in results:
+            assert {array.device.type for array in arrays_of(actual).values()} == {device}
+            assert_same(arrays_of(actual), arrays_of(expected))

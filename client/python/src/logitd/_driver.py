@@ -46,7 +46,11 @@ class Gpu:
             _call("cuCtxPopCurrent_v2", byref(c_void_p()))
 
     def synchronize(self) -> None:
-        self._call("cuCtxSynchronize")
+        # Each call on a buffer comes here, and as a rule this context is the current one.
+        library, current = _library(), c_void_p()
+        library.cuCtxGetCurrent(byref(current))
+        if current.value != self._context.value or library.cuCtxSynchronize():
+            self._call("cuCtxSynchronize")
 
     def pin(self, address: int, size: int) -> Callable[[], None]:
         """Returns what undoes it."""

@@ -30,6 +30,11 @@ def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or is_tensor(value)
 
 
+def address_of(array: Array) -> int:
+    address: int = array.ctypes.data if isinstance(array, np.ndarray) else array.data_ptr()
+    return address
+
+
 @functools.cache
 def dtype_name(dtype: Any) -> str:
     """The name that NumPy and torch share, such as "bfloat16"."""
@@ -49,7 +54,7 @@ class Memory(Protocol):
         """The caller's array without a copy, or None if it is somewhere else."""
 
     def strides(self, array: Array) -> tuple[int, ...]:
-        """Of one of this memory's arrays, in elements."""
+        """Of one of this memory's vectors or matrices, in elements."""
 
     def copy(self, array: Array, dtype: str) -> Array:
         """Any array's values, here, contiguous and in that dtype."""
@@ -67,7 +72,9 @@ class HostMemory:
         return to_numpy(array) if usable else None
 
     def strides(self, array: Array) -> tuple[int, ...]:
-        return tuple(stride // array.itemsize for stride in array.strides)
+        size, strides = array.itemsize, array.strides
+        last = strides[-1] // size
+        return (last,) if len(strides) == 1 else (strides[0] // size, last)
 
     def copy(self, array: Array, dtype: str) -> Array:
         if is_tensor(array):

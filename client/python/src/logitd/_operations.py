@@ -210,7 +210,7 @@ VERIFY = Operation(
         **_SEEDING,
         **_DETAILS,
         "draft_ids": Reader.drafts,
-        "draft_probs": lambda reader, value: reader.matrix(flatten_chains(value), read.SCORES),
+        "draft_probs": lambda reader, value: reader.bulk(flatten_chains(value), read.SCORES),
     },
     _verify,
     draws=True,

@@ -14,12 +14,13 @@ import grpc
 
 from logitd import _wire
 from logitd._fields import Fields, Matrix
-from logitd._memory import HOST, cuda_memory, is_array
+from logitd._memory import HOST, address_of, is_array
 from logitd._operations import SAMPLE, VERIFY, Operation, flatten_chains, seconds
-from logitd._reader import SCORES, read_matrix
-from logitd._region import Region, address_of, new_buffer
-from logitd._repeat import Repeat, new_repeat, repeat_key
-from logitd._request import Request
+from logitd._reader import SCORES, read_shared
+from logitd._region import Region, new_buffers
+from logitd._repeat import new_repeat, repeat_key
+from logitd._reply import read_reply
+from logitd._request import NO_PARAMS, Request
 from logitd._split import Piece, split
 from logitd.errors import InvalidArgumentError, RpcError, error_for
 from logitd.results import Info, SampleResult
@@ -80,10 +81,7 @@ def _send_inline(encoders: list[_wire.Encoder], deadline: float) -> Exchange:
 
 
 def _send_shared(encoders: list[_wire.Encoder], region: Region, deadline: float) -> list[Any]:
-    return [
-        getattr(region.exchange(encoder.enveloped(), deadline - time.monotonic()), encoder.name)
-        for encoder in encoders
-    ]
+    return [region.exchange(encoder, deadline - time.monotonic())[0] for encoder in encoders]
 
 
 class Protocol:
@@ -96,7 +94,7 @@ class Protocol:
         self._limits: sampler_pb2.Limits | None = None
         # Replaced and never changed, so that threads can read it without a lock.
         self._regions: tuple[weakref.ref[Region], ...] = ()
-        self._repeats: dict[Any, tuple[weakref.ref[Region], Repeat]] = {}
+        self._identity = object()
         self._lock = threading.Lock()
         self.closed = False
 
@@ -105,26 +103,26 @@ class Protocol:
         devices = [_members(device) for device in reply.devices]
         return Info(reply.version, reply.backend, devices, _members(reply.limits))
 
-    def buffer(self, shape: Any, dtype: Any, device: Any) -> Exchange:
+    def buffers(self, layouts: Any, device: Any) -> Exchange:
         info = yield Unary("GetInfo", b"", self._timeout)
         # On the caller's thread, whose current GPU it uses.
-        region, array = new_buffer(info.region_socket, shape, dtype, device, self._timeout)
+        region, arrays = new_buffers(info.region_socket, layouts, device, self._timeout)
         with self._lock:
             self._regions = (*(live for live in self._regions if live()), weakref.ref(region))
-        return array
+        return arrays
 
     def repeat(self, source: Any, params: Any, options: Fields) -> SampleResult | None:
         """Serves a Sample call on a buffer that is like an earlier one, or gives None."""
-        if not self._repeats or self.closed or not is_array(source):
+        if not self._regions or self.closed or not is_array(source):
             return None
-        known = self._repeats.get(repeat_key(source, params, options))
-        if known is None or (region := known[0]()) is None:
-            return None
-        return known[1](region, options)
+        repeats = getattr(NO_PARAMS if params is None else params, "_repeats", None)
+        known = repeats and repeats.get((self._identity, repeat_key(source, options)))
+        return known(options) if known else None
 
     def call(self, operation: Operation, source: Any, params: Any, options: Any) -> Exchange:
         region, shared = self._locate(operation, source)
-        request = Request(operation, HOST, source, params, options, shared)
+        addresses = region.addresses if region else None
+        request = Request(operation, HOST, source, params, options, shared, addresses)
         timeout = request.plan.timeout or self._timeout
         deadline = time.monotonic() + timeout
         limits = self._limits
@@ -136,7 +134,7 @@ class Protocol:
         def encode(piece: Piece) -> _wire.Encoder:
             nonlocal latest
             if latest is None or latest[0] is not piece:
-                latest = piece, _wire.Encoder(request, piece.fields, region)
+                latest = piece, _wire.encode(request, piece.fields, addresses)
             return latest[1]
 
         def load(piece: Piece) -> float:
@@ -152,18 +150,20 @@ class Protocol:
         outputs = request.new_outputs()
         reasons = {}
         for (piece, _), reply in zip(pieces, replies, strict=True):
-            _wire.read_reply(request, piece, reply, outputs)
+            read_reply(request, piece, reply, outputs)
             reasons.update({piece.rows.start + fault.row: fault.message for fault in reply.faults})
         if region and operation is SAMPLE and len(pieces) == 1:
-            self._remember(request, region, timeout)
+            self._remember(request, region, timeout, limits.max_message_bytes)
         return request.result(outputs, lambda _: reasons)
 
-    def _remember(self, request: Request, region: Region, timeout: float) -> None:
-        if len(self._repeats) >= _MAX_REPEATS:
-            self._repeats = {}
-        key = repeat_key(request.source, request.params, request.options)
-        if key and (repeat := new_repeat(request, region, timeout)):
-            self._repeats[key] = weakref.ref(region), repeat
+    def _remember(self, request: Request, region: Region, timeout: float, max_bytes: int) -> None:
+        # With their Params, since they keep its arrays alive, and so perhaps the region.
+        repeats = (NO_PARAMS if request.params is None else request.params)._repeats
+        if len(repeats) >= _MAX_REPEATS:
+            repeats.clear()
+        key = repeat_key(request.source, request.options)
+        if key and (repeat := new_repeat(request, region, timeout, max_bytes)):
+            repeats[self._identity, key] = repeat
 
     def _locate(self, operation: Operation, source: Any) -> tuple[Region | None, Matrix | None]:
         """The region that holds the logits, if the server can read them as they lie there."""
@@ -172,21 +172,11 @@ class Protocol:
         source = flatten_chains(source) if operation is VERIFY else source
         address = address_of(source)
         for reference in self._regions:
-            region = reference()
-            if region is not None and 0 <= address - region.address < region.size:
-                break
-        else:
-            return None, None
-        if region.gpu is not None:
-            region.gpu.synchronize()  # The logits may yet have to be copied and sent inline.
-        memory = cuda_memory(source.get_device()) if getattr(source, "is_cuda", False) else HOST
-        try:
-            matrix, copied = read_matrix(memory, source, SCORES)
-        except (TypeError, ValueError):  # Request will find it again, and say so.
-            return None, None
-        if copied or not matrix.rows or not 0 < matrix.columns <= matrix.row_stride:
-            return None, None
-        return region, matrix
+            if (region := reference()) is not None and address in region.addresses:
+                region.await_writes()  # Even if the logits have to be copied and sent inline.
+                matrix = read_shared(source, SCORES)
+                return (region, matrix) if matrix else (None, None)
+        return None, None
 
     @contextlib.contextmanager
     def errors(self) -> Iterator[None]:

@@ -17,7 +17,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logitd._fields import Array, Lists, Matrix, PerRow, signed
-from logitd._memory import HOST, CudaMemory, Memory, as_matrix, dtype_name, is_array, to_numpy
+from logitd._memory import (
+    HOST,
+    CudaMemory,
+    Memory,
+    address_of,
+    as_matrix,
+    cuda_memory,
+    dtype_name,
+    is_array,
+    to_numpy,
+)
 from logitd.options import TokenLists
 
 
@@ -125,16 +135,30 @@ def read_matrix(memory: Memory, array: Array, kind: Kind) -> tuple[Matrix, bool]
     return Matrix(memory.copy(array, dtype), dtype, rows, columns, columns), True
 
 
+def read_shared(array: Array, kind: Kind) -> Matrix | None:
+    """An array in a server's region, unless the server cannot read it as it lies there."""
+    memory = cuda_memory(array.get_device()) if getattr(array, "is_cuda", False) else HOST
+    dtype = dtype_name(array.dtype)
+    if not 1 <= array.ndim <= 2 or dtype not in kind.native or (view := memory.view(array)) is None:
+        return None
+    matrix = as_matrix(memory, view, dtype)
+    return matrix if matrix and matrix.rows and 0 < matrix.columns <= matrix.row_stride else None
+
+
 class Reader:
     """Reads the options of one batch.
 
     `stale` turns true when a field stops following the caller's array, because the array was copied
-    or a size was taken from its contents. Such fields serve one call only.
+    or a size was taken from its contents. Such fields serve one call only. `region` holds the
+    addresses that the server shares, if the logits lie there.
     """
 
-    __slots__ = ("columns", "memory", "positions", "rows", "stale")
+    __slots__ = ("columns", "memory", "positions", "region", "rows", "stale")
 
-    def __init__(self, memory: Memory, rows: int, positions: int, columns: int) -> None:
+    def __init__(
+        self, memory: Memory, rows: int, positions: int, columns: int, region: range | None = None
+    ) -> None:
+        self.region = region
         self.memory = memory
         self.rows = rows  # In Verify, chains.
         self.positions = positions  # Rows of logits.
@@ -147,6 +171,11 @@ class Reader:
         matrix, copied = read_matrix(self.memory, value, kind)
         self.stale |= copied
         return matrix
+
+    def bulk(self, value: Any, kind: Kind) -> Matrix:
+        """A matrix that can stay in the region, even if that is on a GPU."""
+        is_there = self.region and is_array(value) and address_of(value) in self.region
+        return (is_there and read_shared(value, kind)) or self.matrix(value, kind)
 
     def vector(self, value: Any, kind: Kind, size: int | None = None) -> Array:
         """A vector of `size` elements, to which a single one is repeated."""
@@ -200,13 +229,13 @@ class Reader:
         return to_numpy(vector)
 
     def bitmask(self, value: Any, unset_word: int) -> Matrix:
-        if _is_per_row(value):
+        if not is_array(value) and _is_per_row(value):
             words = np.zeros((len(value), -(-self.columns // 32)), np.int32)
             for row, mask in zip(words, value, strict=True):
                 own = np.full_like(row, unset_word) if mask is None else self._host(mask, WORDS)
                 row[: len(own)] = own[: len(row)]
             return read_matrix(self.memory, words, WORDS)[0]
-        matrix = self.matrix(value, WORDS)
+        matrix = self.bulk(value, WORDS)
         # To the library, no masks at all would mean no constraint.
         return matrix if matrix.rows or not self.positions else self.matrix([], WORDS)
 
@@ -271,15 +300,17 @@ class Reader:
         ids = self.matrix(given.ids, INTEGERS)
         biases = None if given.biases is None else self.matrix(given.biases, REALS)
         counts = None if given.counts is None else self.matrix(given.counts, INTEGERS)
-        beside = [matrix for matrix in (biases, counts) if matrix is not None]
-        if any(matrix.array.shape != ids.array.shape for matrix in beside):
-            raise ValueError("biases and counts must have the shape of ids")
-        if any(matrix.row_stride != ids.row_stride for matrix in beside):
-            ids, biases, counts = (m and self._packed(m) for m in (ids, biases, counts))  # type: ignore[assignment]
+        if beside := biases or counts:  # No option takes both.
+            if beside.array.shape != ids.array.shape:
+                raise ValueError("biases and counts must have the shape of ids")
+            if beside.row_stride != ids.row_stride:
+                ids, biases, counts = (m and self._packed(m) for m in (ids, biases, counts))  # type: ignore[assignment]
+        has_own_rows = ids.array.ndim == 2 and ids.rows == self.rows
         lists = Lists(
             ids.array,
             size=max(ids.rows - 1, 0) * ids.row_stride + ids.columns,
             max_length=ids.columns,
+            row_stride=ids.row_stride if has_own_rows else 0,
             lengths=None
             if given.lengths is None
             else self.vector(given.lengths, INTEGERS, self.rows),
@@ -290,8 +321,8 @@ class Reader:
             return self._in_vector(lists, given)
         if given.starts is not None:
             raise ValueError("starts needs a vector of ids")
-        if ids.rows == self.rows and ids.row_stride != 0:
-            return lists._replace(row_stride=ids.row_stride)
+        if lists.row_stride != 0:
+            return lists
         if ids.rows not in (1, self.rows):
             raise ValueError(f"has {ids.rows} lists for {self.rows} rows")
         # Every row has the same list as its own.

@@ -19,18 +19,18 @@ import numpy as np
 
 from logitd._driver import Gpu
 from logitd._fields import Array
-from logitd._memory import loaded_torch
+from logitd._memory import address_of, loaded_torch
+from logitd._wire import Encoder
 from logitd.errors import InvalidArgumentError, RpcError, error_for
 from logitd.v1 import sampler_pb2
 
 _SIZE = struct.Struct("<I")
+# A message's size, and then the tag and the one byte of a StreamRequest's ID.
+_START = struct.Struct("<IBB")
+_ID_TAG = sampler_pb2.StreamRequest.ID_FIELD_NUMBER << 3
 _READ_BYTES = 1 << 16
-
-
-def address_of(array: Array) -> int:
-    if isinstance(array, np.ndarray):
-        return int(array.__array_interface__["data"][0])
-    return int(array.data_ptr())
+_ALIGNMENT = 256
+_DEVICES = 'device is "cpu", or with torch dtypes also "cuda"'
 
 
 def _release(connection: socket.socket, undo: list[Callable[[], None]]) -> None:
@@ -46,6 +46,7 @@ class Region:
         if not path:
             raise RpcError("FAILED_PRECONDITION", "this server offers no shared memory")
         self.gpu = gpu
+        self._on_gpu = on_gpu
         self._socket = socket.socket(socket.AF_UNIX)
         self._undo: list[Callable[[], None]] = []
         weakref.finalize(self, _release, self._socket, self._undo).atexit = False
@@ -60,7 +61,7 @@ class Region:
         request = sampler_pb2.OpenRegionRequest(bytes=size, on_gpu=on_gpu, gpu_uuid=uuid)
         try:
             self._socket.connect(path)
-            self._send(request.SerializeToString())
+            self._send(_SIZE.pack(request.ByteSize()) + request.SerializeToString())
             first, descriptors, _, _ = socket.recv_fds(self._socket, _READ_BYTES, 1)
             try:
                 self._unread += first
@@ -88,27 +89,35 @@ class Region:
             self.address = address_of(np.frombuffer(pages, np.uint8))
             if self.gpu:
                 self._undo.append(self.gpu.pin(self.address, self.size))
+        self.addresses = range(self.address, self.address + self.size)
         name = "__cuda_array_interface__" if opened.gpu_uuid else "__array_interface__"
         data = (self.address, False)
         setattr(self, name, {"shape": (self.size,), "typestr": "|u1", "data": data, "version": 3})
 
-    def exchange(
-        self, operation: bytes, timeout: float, quick: float = 0
-    ) -> sampler_pb2.StreamResponse:
-        """Sends a StreamRequest that lacks its ID, once the GPU has done what it was given.
-
-        For `quick` seconds it polls instead of sleeping, unless the last call took longer.
-        """
+    def await_writes(self) -> None:
         if self.gpu is not None:
             self.gpu.synchronize()
+
+    def exchange(
+        self, request: Encoder, timeout: float, meanwhile: Callable[[], Any] = tuple
+    ) -> tuple[Any, Any]:
+        """The operation's reply, and the result of what is done while the server works.
+
+        For as long as a server with no queue needs, it polls instead of sleeping, unless the last
+        call took longer.
+        """
+        header = request.header()
         if timeout <= 0 or not self._lock.acquire(timeout=timeout):
             raise RpcError("DEADLINE_EXCEEDED", "Deadline Exceeded")
         try:
             if self._socket.gettimeout() != timeout:
                 self._socket.settimeout(timeout)
-            self._last_id = number = self._last_id % 127 + 1  # One byte, as field 1.
-            self._send(b"\x08%c%b" % (number, operation))
+            self._last_id = number = self._last_id % 127 + 1
+            start = _START.pack(2 + len(header) + request.size, _ID_TAG, number)
+            self._send(b"".join([start, header, *request.parts]))
+            quick = 500e-6 if self._on_gpu else 150e-6 + request.logit_bytes / 32e9
             until = time.perf_counter() + quick
+            done = meanwhile()
             while self._was_quick and time.perf_counter() < until and not self._poller.poll(0):
                 os.sched_yield()
             # Calls that were interrupted have left their replies here.
@@ -124,17 +133,22 @@ class Region:
             self._lock.release()
         if reply.HasField("error"):
             raise error_for(reply.error.code, reply.error.message)
-        return reply
+        return getattr(reply, request.name), done
 
     def _send(self, message: bytes) -> None:
         try:
-            self._socket.sendall(_SIZE.pack(len(message)) + message)
+            self._socket.sendall(message)
         except BaseException:
             self._socket.close()  # Half a message may have gone.
             raise
 
     def _receive(self) -> bytes:
         unread = self._unread
+        if not unread:
+            first = self._socket.recv(_READ_BYTES)
+            if len(first) >= 4 and len(first) == 4 + _SIZE.unpack_from(first)[0]:
+                return first[4:]
+            unread += first
         while len(unread) < 4 or len(unread) < (end := 4 + _SIZE.unpack_from(unread)[0]):
             if not (more := self._socket.recv(_READ_BYTES)):
                 raise ConnectionResetError("the connection has ended")
@@ -144,30 +158,44 @@ class Region:
         return message
 
 
-def new_buffer(
-    path: str, shape: Any, dtype: Any, device: Any, timeout: float
-) -> tuple[Region, Array]:
-    """A NumPy array or a torch tensor, as the dtype is one's or the other's."""
-    torch = loaded_torch()
-    is_torch = torch is not None and isinstance(dtype, torch.dtype)
-    try:
-        shape = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
-        dtype = dtype if is_torch else np.dtype(dtype)
-        device = torch.device(device) if is_torch else device
-    except (TypeError, RuntimeError) as error:
-        raise InvalidArgumentError(f"buffer: {error}") from None
+def _read_layout(torch: Any, layout: Any, on_gpu: bool) -> tuple[tuple[int, ...], Any, int]:
+    """A shape and a dtype, and their bytes."""
+    shape, dtype = layout
+    shape = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+    if torch is None or not isinstance(dtype, torch.dtype):
+        if on_gpu:
+            raise ValueError(_DEVICES)
+        dtype = np.dtype(dtype)
     size = math.prod(shape) * dtype.itemsize
-    on_gpu = is_torch and device.type == "cuda"
-    if min(shape, default=0) < 1 or not 0 < size < 2**63 or getattr(dtype, "hasobject", False):
-        raise InvalidArgumentError("buffer: needs positive sizes and a dtype of numbers")
-    if not on_gpu and str(device) != "cpu":
-        raise InvalidArgumentError('buffer: device is "cpu", or with a torch dtype also "cuda"')
+    if min(shape, default=0) < 1 or size < 1 or getattr(dtype, "hasobject", False):
+        raise ValueError("needs positive sizes and a dtype of numbers")
+    return shape, dtype, size
+
+
+def new_buffers(path: str, layouts: Any, device: Any, timeout: float) -> tuple[Region, list[Array]]:
+    """Arrays in one region: NumPy's or torch's, as each dtype is one's or the other's."""
+    torch = loaded_torch()
+    try:
+        device = torch.device(device) if torch is not None else device
+        on_gpu = getattr(device, "type", None) == "cuda"
+        if not on_gpu and str(device) != "cpu":
+            raise ValueError(_DEVICES)
+        layouts = [_read_layout(torch, layout, on_gpu) for layout in layouts]
+        rooms = [-(-size // _ALIGNMENT) * _ALIGNMENT for _, _, size in layouts]
+        if not 0 < sum(rooms) < 2**63:
+            raise ValueError("needs at least one array, and fewer than 2^63 bytes")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidArgumentError(f"buffer: {error}") from None
     gpu = None
     if on_gpu or (torch is not None and torch.cuda.is_initialized()):
         current = torch.cuda.current_device()
         gpu = Gpu(device.index if on_gpu and device.index is not None else current)
-    region = Region(path, size, gpu, on_gpu, timeout)
+    region = Region(path, sum(rooms), gpu, on_gpu, timeout)
     memory: Array = torch.as_tensor(region, device=device) if on_gpu else np.asarray(region)
-    if is_torch and not on_gpu:
-        memory = torch.from_numpy(memory)
-    return region, memory[:size].view(dtype).reshape(shape)
+    arrays = []
+    for (shape, dtype, size), room in zip(layouts, rooms, strict=True):
+        own, memory = memory[:size], memory[room:]
+        if not on_gpu and not isinstance(dtype, np.dtype):
+            own = torch.from_numpy(own)
+        arrays.append(own.view(dtype).reshape(shape))
+    return region, arrays

@@ -1,114 +1,136 @@
-"""Repeats a Sample call on a shared buffer without reading and encoding its arguments again."""
+"""Repeats a Sample call on a shared buffer, reading and encoding only what can have changed."""
 
 from __future__ import annotations
 
-import struct
+import weakref
 from typing import Any
 
 import numpy as np
 
-from logitd import _wire
-from logitd._fields import Array, Fields, PerRow
-from logitd._memory import is_array, is_tensor, loaded_torch
-from logitd._region import Region, address_of
-from logitd._request import Request, fresh_seed
-from logitd.options import Params
+from logitd._fields import Array, Fields
+from logitd._landing import landing_for
+from logitd._memory import HOST, address_of, is_array
+from logitd._operations import SAMPLE, STEP_OPTIONS
+from logitd._reader import Reader
+from logitd._region import Region
+from logitd._reply import read_output
+from logitd._request import (
+    SEEDING,
+    Request,
+    fresh_seed,
+    needs_seed,
+    read_options,
+    require_offsets,
+)
+from logitd._wire import Encoder
+from logitd.errors import RpcError
+from logitd.options import TokenLists
 from logitd.results import SampleResult
-from logitd.v1 import sampler_pb2
 
-_SCALARS = frozenset([int, float, bool, str, type(None)])
-# The part of a SampleRequest that holds a seed and an offset, which are 8 bytes each.
-_SEEDING = struct.Struct("<5sQ3sQ")
-_TEMPLATE = sampler_pb2.SampleRequest(seeding={"seed": {"value": 0}, "offset": {"value": 0}})
-_BEFORE_SEED, _, _BEFORE_OFFSET, _ = _SEEDING.unpack(_TEMPLATE.SerializeToString())
-_STEP = ("seed", "offset")
-_COUNTERS = (*_STEP, "stream")
+_SCALARS = frozenset([int, float, bool, str])
+_MASKS = frozenset(["bitmask", "mask_index"])  # Which masks are sent depends on the index.
 
 
-def repeat_key(source: Array, params: Any, options: Fields) -> tuple[Any, ...] | None:
-    """Equal for calls that differ in seed and offset alone. None if an argument could change."""
+def repeat_key(source: Array, options: Fields) -> tuple[Any, ...] | None:
+    """Equal for the calls, under one Params, that one Repeat serves. None if none can."""
     strides = source.strides if isinstance(source, np.ndarray) else source.stride()
-    key = [address_of(source), source.shape, strides, source.dtype, params]
+    key = [address_of(source), source.shape, strides, source.dtype]
     for name, value in options.items():
-        kind = type(value)
-        if kind not in _SCALARS or (kind is bool and name in _STEP):
-            return None
-        key += (name, kind, None if name in _STEP else value)
-    return tuple(key) if params is None or type(params) is Params else None
+        if value is None:
+            continue
+        key.append(name)
+        if name not in STEP_OPTIONS:
+            if type(value) not in _SCALARS:
+                return None
+            key += (type(value), value)
+    return tuple(key)
 
 
-def _is_constant(name: str, value: Any) -> bool:
-    """Of an option in Params, which copies lists and refers to arrays."""
-    items = value if type(value) is list and name not in (*_STEP, "n") else [value]
-    return all(type(item) in _SCALARS for item in items)
+def _holds_array(option: Any) -> bool:
+    if isinstance(option, TokenLists):
+        option = list(vars(option).values())
+    return any(map(_holds_array, option)) if type(option) is list else is_array(option)
 
 
-def new_repeat(request: Request, region: Region, timeout: float) -> Repeat | None:
-    """For a Sample call whose only output is tokens, and which has no mask or list that varies."""
-    plan = request.plan
+def new_repeat(request: Request, region: Region, timeout: float, max_bytes: int) -> Repeat | None:
+    """None if the shape of an output depends on an array."""
     given = request.params._options if request.params is not None else {}
-    arrays = {name for name, value in given.items() if not _is_constant(name, value)}
-    if plan.outputs.keys() != {"tokens", "status"} or not plan.is_current:
+    arrays = {name: option for name, option in given.items() if _holds_array(option)}
+    if not request.plan.is_current and not arrays.keys() <= STEP_OPTIONS:
         return None
-    for name in arrays:
-        if name == "n" or not is_array(given[name]) or type(plan.fields.get(name)) is not PerRow:
-            return None
-    return Repeat(request, region, arrays, timeout)
+    return Repeat(request, region, arrays, timeout, max_bytes)
 
 
 class Repeat:
-    def __init__(self, request: Request, region: Region, arrays: set[str], timeout: float) -> None:
-        # A parser merges what follows into this: the arrays' contents, the seed and the offset.
-        fields = {**request.plan.fields, **request.step}
-        self._arrays = [(name, fields.pop(name).values) for name in arrays]
-        encoder = _wire.Encoder(request, fields, region)
-        self._body = encoder.serialize()
-        self._start = self._enveloped(b"")
-        self._timeout = timeout
-        self._seeding = request.seeding
-        self._shape = request.plan.outputs["tokens"].shape
-        self._device = request.source.device if is_tensor(request.source) else None
-        # How soon a server with no queue answers.
-        on_gpu = getattr(request.source, "is_cuda", False)
-        self._quick = 500e-6 if on_gpu else 150e-6 + encoder.logit_bytes / 32e9
+    """It keeps neither the logits nor anything else that was passed by name alive."""
 
-    def _enveloped(self, more: bytes) -> bytes:
-        length = len(self._body) + len(more) + _SEEDING.size
-        return _wire.operation_header("sample", length) + self._body + more
+    def __init__(
+        self, request: Request, region: Region, arrays: Fields, timeout: float, max_bytes: int
+    ) -> None:
+        """`arrays` holds the options in Params whose contents can change."""
+        plan, scores = request.plan, request.scores
+        self._region = weakref.ref(region)
+        self._timeout, self._max_bytes = timeout, max_bytes
+        self._shape = scores.rows, scores.rows, scores.columns
+        # The options that had to be converted, and the fields whose encoding is not their array.
+        self._reread = {} if plan.is_current else arrays
+        fields = {name: field for name, field in plan.fields.items() if name not in self._reread}
+        again = {
+            name
+            for name in fields.keys() & arrays
+            if Encoder(SAMPLE.name, region.addresses, {name: fields[name]}).stale
+        }
+        if request.option("mask_index") is not None:
+            again |= _MASKS & fields.keys()
+        self._seeding = {name: fields[name] for name in SEEDING if name in fields}
+        self._again = {name: fields.pop(name) for name in again}
+        self._fixed = Encoder(SAMPLE.name, region.addresses, fields | {"scores": scores})
+        given = request.params._options if request.params is not None else {}
+        self._seed, self._offset = given.get("seed"), given.get("offset")
+        self._raises = plan.raises
+        self._failed_token = plan.fields.get("failed_token", -1)
+        self._read = [
+            (name, output.padding) for name, output in plan.outputs.items() if name != "status"
+        ]
+        self._prepare = landing_for(request.source, plan.outputs)
 
-    def _contents(self) -> bytes:
-        message = sampler_pb2.SampleRequest()
-        for name, values in self._arrays:
-            if name in _COUNTERS:
-                getattr(message.seeding, name).rows.extend(values.astype(np.uint64).tolist())
-            else:
-                getattr(message.shaping, name).rows.extend(values.tolist())
-        return message.SerializeToString()
-
-    def __call__(self, region: Region, options: Fields) -> SampleResult | None:
-        """None if the call needs the whole path, to say what is wrong."""
-        seeding = self._seeding.copy()
-        for name in _STEP:
-            if (value := options.get(name)) is not None:
-                seeding[name] = value
-        seed, offset = seeding.get("seed"), seeding.get("offset")
-        if type(seed) is not int:
-            seed = seeding["request_seed"] = fresh_seed()
-        if type(offset) is not int:
-            offset = 0
-        if not (-(2**63) <= seed < 2**64 and -(2**63) <= offset < 2**64):
+    def __call__(self, options: Fields) -> SampleResult | None:
+        """None if the call needs the whole path: to split it, or to say what is wrong."""
+        if (region := self._region()) is None:
             return None
-        step = _SEEDING.pack(_BEFORE_SEED, seed % 2**64, _BEFORE_OFFSET, offset % 2**64)
-        start = self._enveloped(self._contents()) if self._arrays else self._start
-        ids = region.exchange(start + step, self._timeout, self._quick).sample.token_ids[:]
-        if -1 in ids:
+        region.await_writes()
+        varying = self._reread.copy()
+        for name, value in options.items():
+            if value is not None and name in STEP_OPTIONS:
+                varying[name] = value
+        require_offsets(varying.get("seed", self._seed), varying.get("offset", self._offset))
+        step = read_options(SAMPLE, Reader(HOST, *self._shape, region.addresses), varying)
+        if needs_seed(step.get("seed", self._seeding.get("seed"))):
+            step["request_seed"] = fresh_seed()
+        request = Encoder(SAMPLE.name, region.addresses, self._again | step)
+        request.extend(self._fixed)
+        if request.message_bytes() > self._max_bytes:
             return None
-        tokens: Array = np.array(ids, np.int64).reshape(self._shape)
-        status: Array = np.zeros(self._shape[0], np.int32)
-        if self._device is not None:
-            from_numpy = loaded_torch().from_numpy
-            tokens, status = from_numpy(tokens), from_numpy(status)
-            if self._device.type != "cpu":
-                tokens = tokens.to(self._device, non_blocking=True)
-                status = status.to(self._device, non_blocking=True)
-        return SampleResult(tokens, status, seeding)
+
+        def prepare() -> tuple[Any, ...]:
+            arrays, results, deliver = self._prepare()
+            arrays["status"].fill(0)
+            own = {name: step[name] for name in (*SEEDING, "request_seed") if name in step}
+            return arrays, deliver, SampleResult(_seeding=self._seeding | own, **results)
+
+        try:
+            reply, (arrays, deliver, result) = region.exchange(request, self._timeout, prepare)
+        except RpcError as error:
+            if error.code == "OUT_OF_RANGE":
+                return None
+            raise
+        for name, padding in self._read:
+            read_output(reply, name, padding, arrays[name])
+        if b"\xff" * 8 in arrays["tokens"].tobytes():  # A token of -1.
+            read_output(reply, "status", 0, status := arrays["status"])
+            if self._raises and status.any():
+                return None
+            arrays["tokens"][status != 0] = self._failed_token
+        deliver()
+        sampled: SampleResult = result
+        return sampled

@@ -29,13 +29,13 @@ from logitd.options import Params
 from logitd.results import SampleResult, Status, TopKResult, VerifyResult
 
 _BAD_ARGUMENT = (TypeError, ValueError, OverflowError)
-_SEEDING = ("seed", "offset", "stream")
-_NO_PARAMS = Params()  # Keeps the plans of calls that pass every option by name.
+SEEDING = ("seed", "offset", "stream")
+NO_PARAMS = Params()  # Keeps the plans of calls that pass every option by name.
 _MAX_PLANS = 4096
 _Kept = TypeVar("_Kept")
 
 
-def _read_options(operation: Operation, reader: Reader, options: Fields) -> Fields:
+def read_options(operation: Operation, reader: Reader, options: Fields) -> Fields:
     fields = {}
     for name, value in options.items():
         read_option = operation.options.get(name)
@@ -50,7 +50,7 @@ def _read_options(operation: Operation, reader: Reader, options: Fields) -> Fiel
     return fields
 
 
-def _require_offsets(seed: Any, offset: Any) -> None:
+def require_offsets(seed: Any, offset: Any) -> None:
     """Refuses a row that has a seed and no offset."""
     if seed is None or type(offset) is int or is_array(offset):
         return
@@ -71,7 +71,7 @@ class Plan:
     def __init__(
         self, operation: Operation, reader: Reader, scores: Matrix, options: Fields, step: Fields
     ) -> None:
-        fields = _read_options(operation, reader, options)
+        fields = read_options(operation, reader, options)
         every_field = {**fields, **step}
         try:
             self.outputs = operation.lay_out(reader, scores, options, every_field)
@@ -81,7 +81,7 @@ class Plan:
         self.raises = not self.fields.pop("errors", 0)
         self.timeout: float | None = self.fields.pop("timeout", None)
         self.inplace: bool = self.fields.pop("inplace", False)
-        self.seeding = {name: fields[name] for name in _SEEDING if name in fields}
+        self.seeding = {name: fields[name] for name in SEEDING if name in fields}
         self.allocators: list[tuple[str, Callable[[], Array]]] = [
             (name, reader.memory.allocator(output.shape, output.dtype))
             for name, output in self.outputs.items()
@@ -91,6 +91,11 @@ class Plan:
         self.native: Any = None  # Local's binding of `fields`.
 
 
+def needs_seed(seed: Any) -> bool:
+    """Whether some row has none under this field."""
+    return seed is None or (type(seed) is PerRow and seed.present is not None)
+
+
 def fresh_seed() -> int:
     return int.from_bytes(os.urandom(8), "little", signed=True)
 
@@ -98,7 +103,7 @@ def fresh_seed() -> int:
 def keep(params: Params, key: Any, plan: _Kept) -> _Kept:
     plans = params._plans
     if len(plans) >= _MAX_PLANS:
-        if params is not _NO_PARAMS:  # Its plans own arrays that CUDA graphs may still read.
+        if params is not NO_PARAMS:  # Its plans own arrays that CUDA graphs may still read.
             return plan
         plans.clear()
     kept: _Kept = plans.setdefault(key, plan)
@@ -129,8 +134,9 @@ class Request:
         params: Any,
         options: Fields,
         shared: Matrix | None = None,
+        region: range | None = None,
     ) -> None:
-        """`shared` describes `source` if that lies in a server's region, and so is not read."""
+        """`shared` describes `source` if that lies in a server's `region`, and so is not read."""
         self.operation = operation
         self.memory = memory
         self.params = params
@@ -147,14 +153,13 @@ class Request:
         except _BAD_ARGUMENT as error:
             raise InvalidArgumentError(f"{operation.input_name}: {error}") from None
         self.scores = scores
-        self.plan, self.step = self._read_options()
+        self.plan, self.step = self._read_options(region)
         self.seeding = self.plan.seeding | {
-            name: self.step[name] for name in _SEEDING if name in self.step
+            name: self.step[name] for name in SEEDING if name in self.step
         }
         self.step["scores"] = scores
         if operation.draws:
-            seed = self.seeding.get("seed")
-            if seed is None or (type(seed) is PerRow and seed.present is not None):
+            if needs_seed(self.seeding.get("seed")):
                 # Chosen here, so that every piece of a split batch has the same one.
                 fresh = fresh_seed()
                 self.step["request_seed"] = fresh
@@ -163,9 +168,9 @@ class Request:
             self._check_writable()
             self.step["output_stride"] = scores.row_stride
 
-    def _read_options(self) -> tuple[Plan, Fields]:
+    def _read_options(self, region: range | None) -> tuple[Plan, Fields]:
         operation, scores = self.operation, self.scores
-        params = _NO_PARAMS if self.params is None else self.params
+        params = NO_PARAMS if self.params is None else self.params
         if not isinstance(params, Params):
             raise InvalidArgumentError(
                 f"params must be logitd.Params, not {type(params).__name__}; pass options by name"
@@ -185,12 +190,12 @@ class Request:
         if operation is VERIFY and "draft_ids" not in varying:
             raise InvalidArgumentError("draft_ids: must be given")
         if operation.draws:
-            _require_offsets(self.option("seed"), self.option("offset"))
+            require_offsets(self.option("seed"), self.option("offset"))
 
         # draft_ids comes first, and tells the reader how many chains there are.
-        reader = Reader(self.memory, scores.rows, scores.rows, scores.columns)
-        step = _read_options(operation, reader, varying)
-        key: tuple[Any, ...] = (operation, self.memory, scores[1:4], *shaping.items())
+        reader = Reader(self.memory, scores.rows, scores.rows, scores.columns, region)
+        step = read_options(operation, reader, varying)
+        key: tuple[Any, ...] = (operation, self.memory, region, scores[1:4], *shaping.items())
         if operation is VERIFY:
             key += (reader.rows, step["draft_ids"].max_length)
         plan = params._plans.get(key) if keyable else None

@@ -1,17 +1,24 @@
-"""Writes fields as protobuf requests, and reads replies into output arrays."""
+"""Writes fields as protobuf requests.
+
+Protobuf would copy each array into the message and again out of it. So a request is a list of
+parts, in which arrays stay in the caller's memory until they are joined. Each field is an
+occurrence of its own of the messages around it, and parsers merge those. The logits come whole in
+one occurrence, which is what lets the server leave them in place.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from logitd._fields import Array, Fields, Lists, Matrix, PerRow
-from logitd._region import Region, address_of
+from logitd._memory import address_of, dtype_name
 from logitd._request import Request
 from logitd._split import Piece
-from logitd.v1 import sampler_pb2, tensor_pb2
+from logitd.v1 import parameters_pb2, sampler_pb2, tensor_pb2
 
 _REQUESTS = {
     "sample": sampler_pb2.SampleRequest,
@@ -19,14 +26,13 @@ _REQUESTS = {
     "top_k": sampler_pb2.TopKRequest,
     "verify": sampler_pb2.VerifyRequest,
 }
-_DTYPES = {
+DTYPES = {
     "float32": tensor_pb2.DATA_TYPE_F32,
     "float16": tensor_pb2.DATA_TYPE_F16,
     "bfloat16": tensor_pb2.DATA_TYPE_BF16,
     "int32": tensor_pb2.DATA_TYPE_I32,
     "int64": tensor_pb2.DATA_TYPE_I64,
 }
-_HOST_DTYPES = {code: name.replace("bfloat16", "int16") for name, code in _DTYPES.items()}
 # Fields that go by another name on the wire. Any other is found by its own.
 _PATHS = {
     "mask_index": ("shaping", "bitmask", "index"),
@@ -35,28 +41,89 @@ _PATHS = {
 }
 # The server works these out for itself, or has no use for them.
 _WIDTHS = {"chains", "draws", "kept_width", "output_stride", "sequences", "top_width", "width"}
-_NOT_SENT = _WIDTHS | {"failed_token", "has_threshold", "scores"}
-_DETAILS = {"logprobs": "token_logprobs", "entropy": "entropies"}
-_RAW = tensor_pb2.Tensor.DESCRIPTOR.fields_by_name["raw"].number
-_LOGITS = sampler_pb2.SampleRequest.LOGITS_FIELD_NUMBER
-_ENVELOPE = 16
+_NOT_SENT = _WIDTHS | {"failed_token", "has_threshold"}
+_RAW = tensor_pb2.Tensor.RAW_FIELD_NUMBER
+_ROWS = parameters_pb2.RealParameter.ROWS_FIELD_NUMBER
+_WORDS = parameters_pb2.Bitmask.WORDS_FIELD_NUMBER
+_LIST_TENSORS = [
+    (name, parameters_pb2.IdLists.DESCRIPTOR.fields_by_name[name].number)
+    for name in ("ids", "biases", "counts")
+]
+_ENVELOPES = {
+    name: (sampler_pb2.StreamRequest.DESCRIPTOR.fields_by_name[name].number,) for name in _REQUESTS
+}
+_ENVELOPE_BYTES = 16
 _REPLY_OVERHEAD = 32 << 10
+# Less unused room than this costs more to cut off than to send.
+_SPARE_BYTES = 8 << 10
+_KEPT_HEADERS = 4096
+
+Path = tuple[int, ...]  # Of field numbers.
 
 
-def _field_header(number: int, length: int) -> bytes:
-    """The tag and the length of a length-delimited field, as two varints."""
+class _Slot(NamedTuple):
+    """Where a field goes: it is `member` of a `message`, which is at `path` in the request."""
+
+    path: Path
+    message: Any
+    member: Any
+
+
+@functools.cache
+def _slot(operation: str, name: str) -> _Slot:
+    """A parameter's member is its `value`. Tensors, masks and lists have none."""
+    message: Any = _REQUESTS[operation]()
+    members = message.DESCRIPTOR.fields_by_name
+    names: tuple[str, ...]
+    if name == "scores":
+        names = (message.DESCRIPTOR.fields_by_number[1].name,)
+    elif name in members:
+        names = (name,)
+    else:
+        names = _PATHS.get(name) or next(
+            (group, name)
+            for group in ("shaping", "seeding", "details")
+            if name in members[group].message_type.fields_by_name
+        )
+    path: Path = ()
+    for step in names:
+        member = message.DESCRIPTOR.fields_by_name[step]
+        if member.message_type is None:
+            return _Slot(path, type(message), member)
+        path, message = (*path, member.number), getattr(message, step)
+    return _Slot(path, type(message), message.DESCRIPTOR.fields_by_name.get("value"))
+
+
+@functools.lru_cache(_KEPT_HEADERS)
+def _header(path: Path, length: int) -> bytes:
+    """The tags and lengths that put that many bytes at the path."""
     header = bytearray()
-    for value in (number << 3 | 2, length):
-        while value > 0x7F:
-            header.append(value & 0x7F | 0x80)
-            value >>= 7
-        header.append(value)
+    for number in reversed(path):
+        own = bytearray()
+        for value in (number << 3 | 2, length + len(header)):
+            while value > 0x7F:
+                own.append(value & 0x7F | 0x80)
+                value >>= 7
+            own.append(value)
+        header[:0] = own
     return bytes(header)
 
 
-def operation_header(name: str, length: int) -> bytes:
-    """What makes an operation's request of that length a StreamRequest."""
-    return _field_header(sampler_pb2.StreamRequest.DESCRIPTOR.fields_by_name[name].number, length)
+@functools.lru_cache(_KEPT_HEADERS)
+def _tensor_header(path: Path, dtype: str, shape: tuple[int, ...], length: int) -> bytes:
+    tensor = tensor_pb2.Tensor(dtype=DTYPES[dtype], shape=shape)
+    inner: bytes = tensor.SerializeToString() + _header((_RAW,), length)
+    return _header(path, len(inner) + length) + inner
+
+
+@functools.lru_cache(_KEPT_HEADERS)
+def _region_tensor(path: Path, layout: tuple[Any, ...], offset: int, size: int) -> bytes:
+    dtype, rows, columns, row_stride = layout
+    span = tensor_pb2.RegionSpan(offset=offset, size=size)
+    tensor: bytes = tensor_pb2.Tensor(
+        dtype=DTYPES[dtype], shape=(rows, columns), row_stride=row_stride, region=span
+    ).SerializeToString()
+    return _header(path, len(tensor)) + tensor
 
 
 def _compact(lists: Lists) -> Lists:
@@ -78,120 +145,152 @@ def _compact(lists: Lists) -> Lists:
     return lists._replace(starts=used.cumsum() - used, **arrays)
 
 
-class Encoder:
-    """A request whose tensors stay in the caller's memory until `serialize` copies them, once.
+def _narrow(lists: Lists) -> Lists:
+    """Leaves out the columns of a matrix that no row uses."""
+    ids = lists.ids
+    if ids.nbytes < _SPARE_BYTES or (used := max(lists.lengths.max(), 0)) >= ids.shape[1]:
+        return lists
+    arrays: Fields = {
+        name: np.ascontiguousarray(array[:, :used])
+        for name, _ in _LIST_TENSORS
+        if (array := getattr(lists, name)) is not None
+    }
+    return lists._replace(**arrays)
 
-    Protobuf would copy each tensor into the message and again out of it. So the message goes
-    without their data, which follows in further occurrences of the same fields: parsers merge them.
-    The logits come whole in one occurrence, which is what lets the server leave them in place.
+
+class Encoder:
+    """One request. Matrices within the addresses of `region` are named, and not sent.
+
+    `stale` turns true when a part stops following the array that it was made from.
     """
 
-    def __init__(self, request: Request, fields: Fields, region: Region | None = None) -> None:
-        self.name = request.operation.name
-        self._message = _REQUESTS[self.name]()
-        self._parts: list[Any] = []
-        self._part_bytes = 0
-        self.logit_bytes = 0  # Of those in the region.
-        if region is None:
-            self._put_logits(fields["scores"])
-        else:
-            self._put_shared(
-                getattr(self._message, request.operation.input_name), fields["scores"], region
-            )
-            if request.plan.inplace:
-                self._message.in_place = True
+    __slots__ = ("logit_bytes", "name", "parts", "region", "region_bytes", "size", "stale")
+
+    def __init__(self, name: str, region: range | None, fields: Fields) -> None:
+        self.name = name
+        self.region = region
+        self.parts: list[Any] = []
+        self.size = 0
+        self.logit_bytes = self.region_bytes = 0  # In the region: the logits, and all else.
+        self.stale = False
         if "mask_index" in fields and "bitmask" in fields:
-            fields = {**fields, **_used_masks(fields["bitmask"], fields["mask_index"])}
-        for name, value in fields.items():
-            if name not in _NOT_SENT:
-                self._put(self._path(name), value)
+            fields = fields | _used_masks(fields["bitmask"], fields["mask_index"])
+        for field, value in fields.items():
+            if field not in _NOT_SENT:
+                self._put(field, value)
 
-    def size(self) -> int:
-        return int(self._message.ByteSize()) + self._part_bytes
+    def extend(self, other: Encoder) -> None:
+        self.parts += other.parts
+        self.size += other.size
+        self.logit_bytes += other.logit_bytes
+        self.region_bytes += other.region_bytes
 
-    def serialize(self, before: bytes = b"") -> bytes:
-        return b"".join([before, self._message.SerializeToString(), *self._parts])
+    def message_bytes(self) -> int:
+        """What counts against the server's max_message_bytes."""
+        return max(self.size + _ENVELOPE_BYTES, self.logit_bytes, self.region_bytes)
 
-    def enveloped(self, number: int = 0) -> bytes:
+    def serialize(self) -> bytes:
+        return b"".join(self.parts)
+
+    def header(self) -> bytes:
+        """What makes the parts a StreamRequest that lacks its ID."""
+        return _header(_ENVELOPES[self.name], self.size)
+
+    def enveloped(self, number: int) -> bytes:
         """As a StreamRequest with that ID."""
         start = sampler_pb2.StreamRequest(id=number).SerializeToString()
-        return self.serialize(start + operation_header(self.name, self.size()))
+        return b"".join([start, self.header(), *self.parts])
 
-    def _put_logits(self, logits: Matrix) -> None:
-        array = logits.array.reshape(logits.rows, logits.columns)
-        tensor = tensor_pb2.Tensor(dtype=_DTYPES[logits.dtype], shape=array.shape)
-        header = tensor.SerializeToString() + _field_header(_RAW, array.nbytes)
-        self._append(_field_header(_LOGITS, len(header) + array.nbytes) + header, array)
+    def _put(self, name: str, value: Any) -> None:
+        path, message, member = _slot(self.name, name)
+        kind = type(value)
+        if kind is Matrix:
+            self._put_matrix((*path, _WORDS) if value.dtype == "int32" else path, name, value)
+        elif kind is Lists:
+            self._put_lists(path, value)
+        elif kind is PerRow:
+            self._put_rows(path, message, member, value)
+        elif kind is np.ndarray:
+            self.stale = True
+            self._put_message(path, message(**{member.name: value.tolist()}))
+        elif member.name != "value":
+            self._put_message(path, message(**{member.name: value}))
+        elif member.type == member.TYPE_FIXED64:
+            self._put_message(path, message(value=value % 2**64))
+        else:  # On the wire, an enum's 0 is unset.
+            self._put_message(path, message(value=value + 1 if member.enum_type else value))
 
-    def _put_shared(self, tensor: Any, logits: Matrix, region: Region) -> None:
-        tensor.dtype = _DTYPES[logits.dtype]
-        tensor.shape.extend((logits.rows, logits.columns))
-        tensor.row_stride = logits.row_stride
-        elements = (logits.rows - 1) * logits.row_stride + logits.columns
-        tensor.region.offset = address_of(logits.array) - region.address
-        tensor.region.size = self.logit_bytes = elements * logits.array.itemsize
+    def _put_message(self, path: Path, message: Any) -> None:
+        content = message.SerializeToString()
+        self._put_bytes(_header(path, len(content)) + content)
 
-    def _append(self, header: bytes, array: Array) -> None:
-        self._parts += [header, array] if array.flags.c_contiguous else [header, *array]
-        self._part_bytes += len(header) + array.nbytes
+    def _put_bytes(self, part: bytes) -> None:
+        self.parts.append(part)
+        self.size += len(part)
 
-    def _path(self, name: str) -> tuple[str, ...]:
-        members = self._message.DESCRIPTOR.fields_by_name
-        if name in members:
-            return (name,)
-        return _PATHS.get(name) or next(
-            (group, name)
-            for group in ("shaping", "seeding", "details")
-            if name in members[group].message_type.fields_by_name
-        )
+    def _put_array(self, header: bytes, array: Array) -> None:
+        self.parts += (header, array) if array.flags.c_contiguous else (header, *array)
+        self.size += len(header) + array.nbytes
 
-    def _find(self, path: tuple[str, ...]) -> tuple[Any, list[int]]:
-        """The member at a path, and the field numbers that lead to it."""
-        member, numbers = self._message, []
-        for name in path:
-            numbers.append(member.DESCRIPTOR.fields_by_name[name].number)
-            member = getattr(member, name)
-        return member, numbers
-
-    def _put(self, path: tuple[str, ...], value: Any) -> None:
-        member, _ = self._find(path)
-        if isinstance(value, Matrix):
-            path += ("words",) if value.dtype == "int32" else ()
-            self._put_tensor(path, value.array.reshape(value.rows, value.columns), value.dtype)
-        elif isinstance(value, Lists):
-            self._put_lists(path, member, value)
-        elif isinstance(value, np.ndarray):
-            member.extend(value.tolist())
-        elif hasattr(member, "DESCRIPTOR"):
-            _put_parameter(member, value)
+    def _put_matrix(self, path: Path, name: str, matrix: Matrix) -> None:
+        array, dtype, rows, columns, row_stride = matrix
+        region = self.region
+        if region and rows and 0 < columns <= row_stride and (at := address_of(array)) in region:
+            size = ((rows - 1) * row_stride + columns) * array.itemsize
+            self._put_bytes(_region_tensor(path, matrix[1:], at - region.start, size))
+            if name == "scores":
+                self.logit_bytes = size
+            else:
+                self.region_bytes += size
         else:
-            setattr(self._find(path[:-1])[0], path[-1], value)
+            self._put_array(_tensor_header(path, dtype, (rows, columns), array.nbytes), array)
 
-    def _put_lists(self, path: tuple[str, ...], message: Any, lists: Lists) -> None:
+    def _put_rows(self, path: Path, message: Any, member: Any, per_row: PerRow) -> None:
+        rows, present, _ = per_row
+        if member.enum_type:
+            rows, present = rows + 1 if present is None else (rows + 1) * present, None
+        if present is not None:  # Only lists have gaps, and Params keeps its own copy of those.
+            self._put_message(path, message(present=present.astype(bool).tolist()))
+        if member.type == member.TYPE_FIXED64 and rows.itemsize != 8:
+            rows, self.stale = rows.astype(np.int64), True
+        if member.type in (member.TYPE_FLOAT, member.TYPE_FIXED64):  # Packed, they are the array.
+            self._put_array(_header((*path, _ROWS), rows.nbytes), rows)
+        else:
+            self.stale = True
+            rows = rows.astype(bool) if member.type == member.TYPE_BOOL else rows
+            self._put_message(path, message(rows=rows.tolist()))
+
+    def _put_lists(self, path: Path, lists: Lists) -> None:
         if lists.starts is not None:
             lists = _compact(lists)
-            message.starts.extend(lists.starts.tolist())
+        elif lists.lengths is not None and lists.ids.ndim == 2:
+            lists = _narrow(lists)
+        by_row = {}
+        if lists.starts is not None:
+            by_row["starts"] = lists.starts.tolist()
         if lists.lengths is not None:
-            message.lengths.extend(lists.lengths.tolist())
+            by_row["lengths"] = lists.lengths.tolist()
         if lists.present is not None:
-            message.present.extend(lists.present.astype(bool).tolist())
-        for name in ("ids", "biases", "counts"):
+            by_row["present"] = lists.present.astype(bool).tolist()
+        if by_row:
+            self.stale = True
+            self._put_message(path, parameters_pb2.IdLists(**by_row))
+        for name, number in _LIST_TENSORS:
             if (array := getattr(lists, name)) is not None:
-                self._put_tensor((*path, name), array, array.dtype.name)
+                dtype = dtype_name(array.dtype)
+                header = _tensor_header((*path, number), dtype, array.shape, array.nbytes)
+                self._put_array(header, array)
 
-    def _put_tensor(self, path: tuple[str, ...], array: Array, dtype: str) -> None:
-        tensor, numbers = self._find(path)
-        tensor.dtype = _DTYPES[dtype]
-        tensor.shape.extend(array.shape)
-        header = b""
-        for number in reversed([*numbers, _RAW]):
-            header = _field_header(number, len(header) + array.nbytes) + header
-        self._append(header, array)
+
+def encode(request: Request, fields: Fields, region: range | None) -> Encoder:
+    if region and request.plan.inplace:
+        fields = fields | {"in_place": True}
+    return Encoder(request.operation.name, region, fields)
 
 
 def _used_masks(bitmask: Matrix, index: Array) -> Fields:
-    """Of a pool with more masks than there are rows, sends those that rows name."""
-    if bitmask.rows <= max(len(index), 1):
+    """Of a pool on the host with more masks than there are rows, sends those that rows name."""
+    if bitmask.rows <= max(len(index), 1) or not isinstance(bitmask.array, np.ndarray):
         return {}
     named = (index >= 0) & (index < bitmask.rows)
     used = np.union1d(index[named], [0])
@@ -199,22 +298,6 @@ def _used_masks(bitmask: Matrix, index: Array) -> Fields:
         "bitmask": bitmask._replace(array=bitmask.array[used], rows=len(used)),
         "mask_index": np.where(named, np.searchsorted(used, index), index),
     }
-
-
-def _put_parameter(message: Any, value: Any) -> None:
-    field = message.DESCRIPTOR.fields_by_name["value"]
-    is_enum, is_counter = (field.type == field.TYPE_ENUM, field.type == field.TYPE_FIXED64)
-    if not isinstance(value, PerRow):
-        message.value = value + 1 if is_enum else value % 2**64 if is_counter else value
-        return
-    rows = value.values
-    if is_enum:  # On the wire, 0 is an unset row.
-        rows = rows + 1 if value.present is None else (rows + 1) * value.present
-    elif value.present is not None:
-        message.present.extend(value.present.astype(bool).tolist())
-    if is_counter:
-        rows = rows.astype(np.uint64)
-    message.rows.extend((rows.astype(bool) if field.type == field.TYPE_BOOL else rows).tolist())
 
 
 def load(request: Request, piece: Piece, encoder: Encoder, limits: Any) -> float:
@@ -233,51 +316,10 @@ def load(request: Request, piece: Piece, encoder: Encoder, limits: Any) -> float
     shares = [
         (scores.rows, limits.max_rows),
         (
-            max(encoder.size() + _ENVELOPE, encoder.logit_bytes, reply + _REPLY_OVERHEAD),
+            max(encoder.message_bytes(), reply + _REPLY_OVERHEAD),
             limits.max_message_bytes,
         ),
         (scores.rows * longest, limits.max_list_ids),
         (scores.rows * scores.columns * fields.get("draws", 1), limits.max_drawn_logits),
     ]
     return float(max(used / limit for used, limit in shares))
-
-
-def _tensor_array(tensor: Any) -> Array:
-    return np.frombuffer(tensor.raw, _HOST_DTYPES[tensor.dtype]).reshape(tuple(tensor.shape))
-
-
-def _reply_array(reply: Any, name: str, rows: int) -> Array:
-    """One output of a reply, with a row or chain in each row; None if no row asked for it."""
-    if name == "status":
-        return np.array(reply.statuses) - 1
-    if name == "counts":
-        return np.array(reply.accepted)
-    if name == "tokens":
-        return np.array(reply.token_ids).reshape(rows, -1)
-    if not hasattr(reply, "details"):
-        return _tensor_array(getattr(reply, name))
-    name = _DETAILS.get(name, name)
-    if not reply.details.HasField(name):
-        return None
-    array = _tensor_array(getattr(reply.details, name))
-    return array.reshape(rows, reply.width, *array.shape[1:]) if hasattr(reply, "width") else array
-
-
-def read_reply(request: Request, piece: Piece, reply: Any, outputs: dict[str, Array]) -> None:
-    """Copies a piece's reply into its rows of `outputs`, which may be wider than the reply."""
-    rows = piece.rows.stop - piece.rows.start
-    for name, whole in outputs.items():
-        if name == "logits" and not reply.HasField(name):  # They were written in their region.
-            continue
-        target = np.atleast_2d(whole)[piece.rows] if name == "logits" else whole[piece.rows]
-        array = _reply_array(reply, name, rows)
-        if array is not None and array.ndim > target.ndim:
-            array = array[..., 0]
-        if array is None or array.shape != target.shape:
-            target[...] = request.plan.outputs[name].padding
-        if array is not None:
-            common = tuple(map(slice, map(min, array.shape, target.shape)))
-            target[common] = array[common]
-    if "failed_token" in piece.fields:
-        failed = outputs["status"][piece.rows] != 0
-        outputs["tokens"][piece.rows][failed] = piece.fields["failed_token"]

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 DEFAULT_TARGET = "127.0.0.1:50051"
 DEFAULT_TIMEOUT = 30.0
 
+Layouts = Sequence[tuple[int | Sequence[int], Any]]
+
 
 class _SerializedRequests:
     """A channel on which the generated stub sends requests that are bytes already."""
@@ -109,7 +111,15 @@ class Client(Sampler):
         torch's, and then `device` may be a GPU. Calls first wait for the GPU's queued work, and
         take turns on one buffer. It is freed with its last view, and does not survive its server.
         """
-        return self._drive(self._protocol.buffer(shape, dtype, device))
+        return self.buffers([(shape, dtype)], device)[0]
+
+    def buffers(self, layouts: Layouts, device: Any = "cpu") -> list[Array]:
+        """Several arrays in one buffer, each given as (shape, dtype).
+
+        A `bitmask`, `prompt_mask` or `draft_probs` in the buffer of the logits is not sent either.
+        """
+        arrays: list[Array] = self._drive(self._protocol.buffers(layouts, device))
+        return arrays
 
     def info(self) -> Info:
         info: Info = self._drive(self._protocol.info())
@@ -173,7 +183,12 @@ class AsyncClient:
 
     async def buffer(self, shape: int | Sequence[int], dtype: Any, device: Any = "cpu") -> Array:
         """See `Client.buffer`."""
-        return await self._drive(self._protocol.buffer(shape, dtype, device))
+        return (await self.buffers([(shape, dtype)], device))[0]
+
+    async def buffers(self, layouts: Layouts, device: Any = "cpu") -> list[Array]:
+        """See `Client.buffers`."""
+        arrays: list[Array] = await self._drive(self._protocol.buffers(layouts, device))
+        return arrays
 
     async def sample(
         self, logits: Scores, params: Params | None = None, **options: Unpack[SampleOptions]

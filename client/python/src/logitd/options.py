@@ -132,13 +132,14 @@ class Params:
     go beside it: `sampler.sample(logits, params, offset=step)`.
     """
 
-    __slots__ = ("_options", "_plans")
+    __slots__ = ("_options", "_plans", "_repeats")
 
     def __init__(self, **options: Unpack[_AnyOptions]) -> None:
         self._options = {
             name: _snapshot(value) for name, value in options.items() if value is not None
         }
         self._plans: dict[Any, Any] = {}
+        self._repeats: dict[Any, Any] = {}
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
@@ -146,4 +147,4 @@ class Params:
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
         # Plans hold addresses, which mean nothing to a copy.
-        return None, {"_options": self._options, "_plans": {}}
+        return None, {"_options": self._options, "_plans": {}, "_repeats": {}}

@@ -1,0 +1,53 @@
+"""Reads replies into output arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from logitd._fields import Array
+from logitd._request import Request
+from logitd._split import Piece
+from logitd._wire import DTYPES
+
+_HOST_DTYPES = {code: np.dtype(name.replace("bfloat16", "int16")) for name, code in DTYPES.items()}
+_INTEGERS = {"tokens": "token_ids", "counts": "accepted", "status": "statuses"}
+_OWN_TENSORS = frozenset(["logits", "indices", "values"])
+_DETAILS = {"logprobs": "token_logprobs", "entropy": "entropies"}
+
+
+def read_output(reply: Any, name: str, padding: float, target: Array) -> None:
+    """Copies one output into `target`, which has the reply's rows or chains and may be wider."""
+    if name in _INTEGERS:
+        array = np.asarray(getattr(reply, _INTEGERS[name]))
+        if name == "status":
+            array = array - 1
+    else:
+        tensor = getattr(reply if name in _OWN_TENSORS else reply.details, _DETAILS.get(name, name))
+        if not tensor.dtype:  # No row asked for it.
+            target[...] = padding
+            return
+        array = np.frombuffer(tensor.raw, _HOST_DTYPES[tensor.dtype])
+    if array.size == target.size:
+        target[...] = array.reshape(target.shape)
+        return
+    target[...] = padding
+    if array.size:
+        slots = (reply.width,) if hasattr(reply, "width") and target.ndim == 3 else ()
+        array = array.reshape(len(target), *slots, -1)
+        common = tuple(map(slice, map(min, array.shape, target.shape)))
+        target[common] = array[common]
+
+
+def read_reply(request: Request, piece: Piece, reply: Any, outputs: dict[str, Array]) -> None:
+    """Copies a piece's reply into its rows of `outputs`."""
+    for name, whole in outputs.items():
+        if name == "logits" and not reply.HasField(name):  # They were written in their region.
+            continue
+        target = np.atleast_2d(whole)[piece.rows] if name == "logits" else whole[piece.rows]
+        padding = request.plan.outputs[name].padding if name != "logits" else 0
+        read_output(reply, name, padding, target)
+    if "failed_token" in piece.fields:
+        failed = outputs["status"][piece.rows] != 0
+        outputs["tokens"][piece.rows][failed] = piece.fields["failed_token"]
