@@ -142,7 +142,7 @@ void Summarize(const std::vector<Caller>& callers, const Workload& workload, dou
     result.first_failure.Update(caller.counts.first_failure);
     for (const auto& [step, tokens] : caller.answers) {
       ++result.checked;
-      if (tokens != workload.Answer(index, step)) ++result.wrong;
+      if (tokens != workload.Answer(index, workload.Request(index, step))) ++result.wrong;
     }
     ++index;
   }

@@ -110,8 +110,7 @@ v1::SampleRequest Workload::Request(int caller, uint64_t step) const {
   return request;
 }
 
-std::vector<int32_t> Workload::Answer(int caller, uint64_t step) const {
-  const v1::SampleRequest request = Request(caller, step);
+std::vector<int32_t> Workload::Answer(int caller, const v1::SampleRequest& request) const {
   auto decoded = wire::Decode(request, LogitsOf(caller));
   std::vector<int32_t> tokens(rows_);
   std::vector<int32_t> statuses(rows_);

@@ -22,7 +22,7 @@ class Workload {
   // Without the logits.
   [[nodiscard]] v1::SampleRequest Request(int caller, uint64_t step) const;
   // From the CPU back end, in this process. For one thread at a time.
-  [[nodiscard]] std::vector<int32_t> Answer(int caller, uint64_t step) const;
+  [[nodiscard]] std::vector<int32_t> Answer(int caller, const v1::SampleRequest& request) const;
 
  private:
   int64_t rows_;

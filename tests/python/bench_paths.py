@@ -1,9 +1,13 @@
-"""Python's side of logitd_call_bench, which starts it with --then. It needs torch and a GPU."""
+"""Python's lines of logitd_call_bench, which starts it with --python. It needs torch.
+
+It is a Worker of tests/bench/call/measure.h, for the subjects of paths.h there.
+"""
 
 import functools
 import itertools
 import os
 import statistics
+import sys
 import time
 
 import torch
@@ -11,64 +15,74 @@ import torch
 import logitd
 
 COLUMNS = 128256
-BATCHES = (1, 8, 64, 256)
+WORDS = COLUMNS // 32
+HISTORY = 512
+WARM_UP, BURST = 0.004, 0.012
 
 
-def median(call):
+def run_for(call, seconds):
     times = []
-    end = time.perf_counter() + 0.25
-    while len(times) < 10 or time.perf_counter() < end:
+    end = time.perf_counter() + seconds
+    while not times or time.perf_counter() < end:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    return statistics.median(times[3:]) * 1e6
+    return statistics.median(times) * 1e6
 
 
+@functools.cache
 def zipf_rows(rows):
     ranks = torch.arange(1, COLUMNS + 1).log()
-    exponents = 1.1 + 1.4 * torch.rand(rows, 1)
-    return (20 - exponents * ranks + torch.randn(rows, COLUMNS)).bfloat16()
+    exponents = 1.1 + 1.4 * torch.rand(16, 1)
+    distinct = (20 - exponents * ranks + torch.randn(16, COLUMNS)).bfloat16()
+    return distinct[torch.arange(rows) % 16]
 
 
-def measure(client, rows, device, per_row=False, masked=False, after_kernel=False):
+@functools.cache
+def subject(client, line):
+    """The call that a line asks for. What an engine renews at each step is passed by name."""
+    rows, name = line.strip().split(" ", 1)
+    rows, words = int(rows), name.split(", ")
     logits = source = zipf_rows(rows)
-    if device is not None:
-        logits = client.buffer(source.shape, source.dtype, device).copy_(source)
-    params = logitd.Params(
-        top_k=50,
-        top_p=torch.full((rows,), 0.9) if per_row else 0.9,
-        bitmask=torch.full((COLUMNS // 32,), -1, dtype=torch.int32) if masked else None,
-        seed=1,
-    )
+    fixed, sent = {"top_k": 50, "top_p": 0.9, "seed": 1}, {}
+    if "masks" in words or "masks sent" in words:
+        sent["bitmask"] = torch.randint(-(2**31), 2**31, (rows, WORDS), dtype=torch.int32)
+    if "history" in words:
+        fixed["repetition_penalty"] = 1.1
+        ids = torch.randint(COLUMNS, (rows, HISTORY), dtype=torch.int32)
+        sent["output_ids"] = logitd.TokenLists(ids, torch.full((rows,), HISTORY))
+    if "logprobs" in words:
+        fixed["logprobs"] = 5
+    params, options = logitd.Params(**fixed), sent.copy()
+    scratch = torch.zeros(1, device="cuda") if torch.cuda.is_available() else None
+    if words[0] != "inline":
+        layouts = [(source.shape, source.dtype), ((rows, WORDS), torch.int32)]
+        logits, masks = client.buffers(layouts, "cuda" if words[0] == "gpu" else "cpu")
+        logits.copy_(source)
+        if "masks" in words:
+            options["bitmask"] = masks.copy_(sent["bitmask"])
     steps = itertools.count()
-    scratch = torch.zeros(1, device="cuda")
+    after_kernel = "after a kernel" in words
 
     def call():
         if after_kernel:
             scratch.add_(1)
-        client.sample(logits, params, offset=next(steps))
+        return client.sample(logits, params, offset=next(steps), **options)
 
-    microseconds = median(call)
-    expected, actual = (client.sample(x, params, offset=0).tokens for x in (source, logits))
-    assert actual.tolist() == expected.tolist()
-    return microseconds
+    for step in range(2):
+        expected = client.sample(source, params, offset=step, **sent)
+        assert call().tokens.tolist() == expected.tokens.tolist()
+    return call
 
 
 def main():
     torch.manual_seed(0)
     torch.set_num_threads(1)
     with logitd.Client(os.environ["LOGITD_TARGET"]) as client:
-        path = functools.partial(functools.partial, measure, client)
-        for name, time_of in {
-            "inline": path(device=None),
-            "shared host memory": path(device="cpu"),
-            "host, p in an array": path(device="cpu", per_row=True),
-            "host, with a mask": path(device="cpu", masked=True),
-            "shared GPU memory": path(device="cuda"),
-            "a kernel, then that": path(device="cuda", after_kernel=True),
-        }.items():
-            times = "".join(f"{time_of(rows):9.1f}{'':10}" for rows in BATCHES)
-            print(f"{'Python, ' + name:30}{times}", flush=True)
+        for line in sys.stdin:
+            call = subject(client, line)
+            run_for(call, WARM_UP)
+            print(run_for(call, BURST), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-// What it costs to move the logits with no sampling. Call each in a process of its own.
+// What it costs to move the logits with no sampling. Each is for a Worker of its own.
 #pragma once
 
 #include "tests/bench/call/measure.h"
@@ -6,20 +6,20 @@
 namespace logitd::bench {
 
 // The generated stub's unary call to a server with default settings, over loopback TCP.
-Times StockGrpc();
+Subjects StockGrpc();
 // A stream of ByteBuffers, with one copy on the server.
-Times RawGrpc();
-Times PlainSocket();
+Subjects RawGrpc();
+Subjects PlainSocket();
 
-// All zero without a GPU.
-struct GpuFloors {
-  Times pinned_copy;    // The transfer, a kernel that reads it, and a synchronization.
-  Times other_process;  // A round trip to another process, which reads shared GPU memory.
-  Times other_process_after_kernel;
-  Times kernel;  // logitd's alone.
-};
+// The transfer, a kernel that reads it, and a synchronization.
+inline constexpr const char* kPinnedCopy = "pinned copy";
+// A round trip to another process, which reads shared GPU memory.
+inline constexpr const char* kOtherProcess = "cross-process read";
+inline constexpr const char* kOtherProcessAfterKernel = "a kernel, then that read";
+inline constexpr const char* kKernel = "logitd's kernel";
 
-GpuFloors MeasureGpu();
+// Of those four names.
+Subjects GpuFloors();
 
 // Runs a tiny kernel in this process and waits for it, as a model's last layer would.
 void RunKernel();

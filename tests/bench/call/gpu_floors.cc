@@ -1,9 +1,9 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <memory>
 
 #include "client/cli/workload.h"
-#include "kernels/cuda/backend.h"
 #include "kernels/cuda/enqueue.h"
 #include "proto/local/memory.h"
 #include "proto/local/socket.h"
@@ -43,7 +43,6 @@ void ReadAndWait(const void* input, size_t bytes) {
 
 // Shares GPU memory through `socket`, and then reads as much of it as each message says.
 void ServeReads(int socket) {
-  if (!cuda::DeviceCount().ok()) return;
   const local::Mapping memory = Checked(Checked(local::Gpu::WithIndex(0))->NewMemory(kMostBytes));
   v1::OpenRegionResponse opened;
   opened.set_bytes(memory.size);
@@ -55,21 +54,22 @@ void ServeReads(int socket) {
   }
 }
 
-double KernelTime(int64_t rows, void* logits) {
+Subject Kernel(int64_t rows) {
   constexpr int kLaunches = 20;
   const cli::Workload workload(rows, kColumns, /*is_mixed=*/false);
   const v1::SampleRequest request = workload.Request(0, 0);
   LogitdSampleCall call = Checked(wire::Decode(request, workload.LogitsOf(0))).call;
+  void* const logits = Allocate(BytesOf(rows));
   CheckCuda(cudaMemcpy(logits, call.logits.data, BytesOf(rows), cudaMemcpyHostToDevice));
   call.logits.data = logits;
   call.tokens.data = Allocate(rows * sizeof(int32_t));
   call.statuses = static_cast<int32_t*>(Allocate(rows * sizeof(int32_t)));
   CheckCuda(cudaDeviceSynchronize());
-  const double all = Median([&] {
+  const auto run = [call] {
     for (int i = 0; i < kLaunches; ++i) Check(cuda::Enqueue(call, nullptr, 0, Stream()));
     CheckCuda(cudaStreamSynchronize(Stream()));
-  });
-  return all / kLaunches;
+  };
+  return {.run = run, .calls = kLaunches};
 }
 
 }  // namespace
@@ -79,33 +79,29 @@ void RunKernel() {
   ReadAndWait(input, 16);
 }
 
-GpuFloors MeasureGpu() {
-  const Child reader(ServeReads);
-  GpuFloors floors = {};
-  if (!cuda::DeviceCount().ok()) return floors;
+Subjects GpuFloors() {
+  const auto reader = std::make_shared<Child>(ServeReads);
   local::Descriptor shared;
-  Check(local::Socket(local::Descriptor(dup(reader.socket()))).Receive(1024, {}, &shared).status());
+  Check(
+      local::Socket(local::Descriptor(dup(reader->socket()))).Receive(1024, {}, &shared).status());
   void* const pinned = Allocate(kMostBytes, cudaMallocHost);
   void* const device = Allocate(kMostBytes);
   std::fill_n(static_cast<char*>(pinned), kMostBytes, 0);
-  for (size_t i = 0; i < kBatches.size(); ++i) {
-    size_t bytes = BytesOf(kBatches[i]);
-    floors.pinned_copy[i] = Median([&] {
-      CheckCuda(cudaMemcpyAsync(device, pinned, bytes, cudaMemcpyHostToDevice, Stream()));
-      ReadAndWait(device, bytes);
-    });
-    floors.kernel[i] = KernelTime(kBatches[i], device);
-    const auto ask = [&] {
-      WriteAll(reader.socket(), &bytes, sizeof(bytes));
-      Check(ReadAll(reader.socket(), &bytes, sizeof(bytes)), "the reader is gone");
-    };
-    floors.other_process[i] = Median(ask);
-    floors.other_process_after_kernel[i] = Median([&] {
-      RunKernel();
-      ask();
-    });
-  }
-  return floors;
+  return [=](const std::string& name, int64_t rows) -> Subject {
+    if (name == kKernel) return Kernel(rows);
+    if (name == kPinnedCopy) {
+      return {[=] {
+        CheckCuda(cudaMemcpyAsync(device, pinned, BytesOf(rows), cudaMemcpyHostToDevice, Stream()));
+        ReadAndWait(device, BytesOf(rows));
+      }};
+    }
+    return {[=, after_kernel = name == kOtherProcessAfterKernel] {
+      if (after_kernel) RunKernel();
+      size_t bytes = BytesOf(rows);
+      WriteAll(reader->socket(), &bytes, sizeof(bytes));
+      Check(ReadAll(reader->socket(), &bytes, sizeof(bytes)), "the reader is gone");
+    }};
+  };
 }
 
 }  // namespace logitd::bench

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <deque>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -10,13 +11,18 @@
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "client/cli/sender.h"
+#include "logitd/client.h"
 #include "tests/bench/call/floors.h"
+#include "tests/bench/call/paths.h"
 
 ABSL_FLAG(std::string, json, "", "Also write the times to this file.");
+ABSL_FLAG(uint16_t, rounds, 11, "How many turns each line gets.");
+ABSL_FLAG(std::string, python, "",
+          "A shell command that runs tests/python/bench_paths.py, for Python's lines.");
 ABSL_FLAG(std::string, then, "",
           "A shell command to run at the end, with the server's address in $LOGITD_TARGET.");
 
@@ -25,14 +31,13 @@ namespace {
 
 struct Line {
   std::string name;
-  Times times;
-  Times target = {};  // The most that it may take; 0 where there is none.
-};
+  const Worker* worker = nullptr;
+  std::string subject;
+  // The most that it may take for that one of kBatches, from other lines; 0 where there is none.
+  std::function<double(size_t)> target = [](size_t) { return 0; };
+  std::array<std::vector<double>, kBatches.size()> rounds;
 
-struct Path {
-  const char* transport;
-  int connections = ClientOptions().connections;
-  bool after_kernel = false;
+  double operator[](size_t batch) const { return Median(rounds[batch]); }
 };
 
 // Becomes the logitd that lies beside this program, with its log on `socket`.
@@ -43,117 +48,150 @@ void BecomeServer(int socket) {
   execl(program.c_str(), "logitd", "--listen=127.0.0.1:0", "--admin_listen=", nullptr);
 }
 
-std::string AwaitAddress(const Child& server) {
+struct Server {
+  std::string address;
+  bool has_gpu = false;
+};
+
+Server AwaitStart(const Child& child) {
   const std::string words = "listening on ";
   std::string log;
-  for (char next = 0; ReadAll(server.socket(), &next, 1); log += next) {
-    const size_t found = log.find(words);
-    if (next == '\n' && found != std::string::npos) return log.substr(found + words.size());
+  while (const std::optional<std::string> line = ReadLine(child.socket())) {
+    if (const size_t found = line->find(words); found != std::string::npos) {
+      return {line->substr(found + words.size()), absl::StrContains(log, "using cuda")};
+    }
+    absl::StrAppend(&log, *line, "\n");
   }
   Check(false, ("logitd did not start: " + log).c_str());
-  return "";
+  return {};
 }
 
-Times MeasurePath(const std::string& address, const Path& path) {
-  const Client client(address, {.connections = path.connections});
-  if (path.after_kernel) RunKernel();
-  Times times;
-  std::ranges::transform(kBatches, times.begin(), [&](int64_t rows) {
-    const cli::Workload workload(rows, kColumns, /*is_mixed=*/false);
-    const cli::Sender send =
-        Checked(NewSender(client, path.transport, workload, 0, absl::Seconds(20)));
-    uint64_t step = 0;
-    v1::SampleResponse reply;
-    const double time = Median([&] {
-      if (path.after_kernel) RunKernel();
-      reply = Checked(send(++step));
-    });
-    Check(std::ranges::equal(reply.token_ids(), workload.Answer(0, step)),
-          "the tokens are not the CPU's");
-    return time;
-  });
-  return times;
-}
-
-Times Each(auto target) {
-  Times times;
-  for (size_t i = 0; i < times.size(); ++i) times[i] = target(i);
-  return times;
-}
-
-std::vector<Line> Measure(const std::string& address) {
-  const auto logitd = [&](const Path& path) {
-    return Isolated([&] { return MeasurePath(address, path); });
-  };
-  const Times stock = Isolated(StockGrpc);
-  const Times raw = Isolated(RawGrpc);
-  const GpuFloors gpu = Isolated(MeasureGpu);
-  const Times inline_target = Each([&](size_t i) {
-    const double near_floor = 1.15 * (raw[i] + gpu.pinned_copy[i] + gpu.kernel[i]);
-    if (kBatches[i] == 1) return std::max(stock[i] / 2, near_floor);
-    return kBatches[i] >= 64 ? stock[i] / 2 : 0;
-  });
-  std::vector<Line> lines = {{"stock gRPC", stock},
-                             {"raw gRPC stream", raw},
-                             {"plain TCP socket", Isolated(PlainSocket)},
-                             {"logitd, generated stub", logitd({"generated"})},
-                             {"logitd, inline, 1 connection", logitd({"inline", 1}), inline_target},
-                             {"logitd, inline", logitd({"inline"}), inline_target}};
-  if (gpu.kernel[0] == 0) {
-    lines.push_back({"logitd, shared host memory", logitd({"host"})});
-    return lines;
+class Table {
+ public:
+  explicit Table(const Server& server) : address_(server.address) {
+    if (const std::string command = absl::GetFlag(FLAGS_python); !command.empty()) {
+      python_ = &workers_.emplace_back(command);
+    }
+    if (server.has_gpu) gpu_ = &workers_.emplace_back(GpuFloors);
+    const Line* kernel = GpuFloor(kKernel);
+    const Line* copy = GpuFloor(kPinnedCopy);
+    AddInline(kernel, copy);
+    const auto above = [kernel](const Line* floor, double factor, double slack) {
+      return [=](size_t i) { return floor ? factor * (*floor)[i] + (*kernel)[i] + slack : 0; };
+    };
+    AddShared("host", above(copy, 1.2, 25), {"masks", "masks sent", "history", "logprobs"});
+    if (!server.has_gpu) return;
+    AddShared("gpu", above(GpuFloor(kOtherProcess), 1, 20), {});
+    AddShared("gpu, after a kernel", above(GpuFloor(kOtherProcessAfterKernel), 1, 20),
+              {"masks", "history", "logprobs"});
   }
-  const auto above = [&](const Times& floor, double factor, double slack) {
-    return Each([&](size_t i) { return factor * floor[i] + gpu.kernel[i] + slack; });
-  };
-  lines.insert(lines.end(),
-               {{"logitd's kernel", gpu.kernel},
-                {"pinned copy", gpu.pinned_copy},
-                {"logitd, shared host memory", logitd({"host"}), above(gpu.pinned_copy, 1.2, 25)},
-                {"cross-process read", gpu.other_process},
-                {"logitd, shared GPU memory", logitd({"gpu"}), above(gpu.other_process, 1, 20)},
-                {"a kernel, then that read", gpu.other_process_after_kernel},
-                {"a kernel, then logitd", logitd({.transport = "gpu", .after_kernel = true}),
-                 above(gpu.other_process_after_kernel, 1, 20)}});
-  return lines;
-}
 
-void Print(const std::vector<Line>& lines) {
+  // The lines take turns, so that a change in the machine's pace falls on them all.
+  void Measure(int rounds) {
+    for (size_t batch = 0; batch < kBatches.size(); ++batch) {
+      for (int round = -1; round < rounds; ++round) {
+        for (Line& line : lines_) {
+          const double time = line.worker->Time(line.subject, kBatches[batch]);
+          if (round >= 0) line.rounds[batch].push_back(time);
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] const std::deque<Line>& lines() const { return lines_; }
+
+ private:
+  Line& Add(const std::string& name, const Worker* worker, const std::string& subject = "") {
+    return lines_.emplace_back(Line{.name = name, .worker = worker, .subject = subject});
+  }
+
+  const Line* GpuFloor(const char* name) { return gpu_ ? &Add(name, gpu_, name) : nullptr; }
+
+  const Worker* NewClient(int connections = ClientOptions().connections) {
+    return &workers_.emplace_back([&] { return Paths(address_, connections); });
+  }
+
+  void AddInline(const Line* kernel, const Line* copy) {
+    const Line* stock = &Add("stock gRPC", &workers_.emplace_back(StockGrpc));
+    const Line* raw = &Add("raw gRPC stream", &workers_.emplace_back(RawGrpc));
+    Add("plain TCP socket", &workers_.emplace_back(PlainSocket));
+    const auto target = [=](size_t i) {
+      const double near_floor = 1.15 * ((*raw)[i] + (copy ? (*copy)[i] + (*kernel)[i] : 0));
+      if (kBatches[i] == 1) return std::max((*stock)[i] / 2, near_floor);
+      return kBatches[i] >= 64 ? (*stock)[i] / 2 : 0;
+    };
+    Add("C++ generated stub", NewClient(), "generated");
+    Add("C++ inline, 1 connection", NewClient(1), "inline").target = target;
+    Add("C++ inline", NewClient(), "inline").target = target;
+    if (python_ != nullptr) Add("Python inline", python_, "inline");
+  }
+
+  void AddShared(const std::string& path, const std::function<double(size_t)>& target,
+                 const std::vector<std::string>& extras) {
+    const Worker* client = NewClient();
+    const auto add = [&](const std::string& subject) -> Line& {
+      Line& line = Add("C++ " + subject, client, subject);
+      if (python_ == nullptr) return line;
+      Add("Python " + subject, python_, subject).target = [&line](size_t i) {
+        return line[i] + 40;
+      };
+      return line;
+    };
+    add(path).target = target;
+    for (const std::string& extra : extras) add(absl::StrCat(path, ", ", extra));
+  }
+
+  const std::string address_;
+  std::deque<Worker> workers_;
+  const Worker* python_ = nullptr;
+  const Worker* gpu_ = nullptr;
+  std::deque<Line> lines_;
+};
+
+void Print(const std::deque<Line>& lines) {
   absl::PrintF(
-      "Median microseconds, bf16 x %d, top-k 50 and top-p 0.9; (target), ! for a miss\n%-30s",
+      "Median microseconds, bf16 x %d, top-k 50 and top-p 0.9; (target), ! for a miss\n%-38s",
       kColumns, "rows");
   for (const int64_t rows : kBatches) absl::PrintF("%9d%10s", rows, "");
-  for (const auto& [name, times, target] : lines) {
-    absl::PrintF("\n%-30s", name);
-    for (size_t i = 0; i < times.size(); ++i) {
-      const std::string note =
-          absl::StrFormat(" (%.0f)%s", target[i], times[i] > target[i] ? "!" : "");
-      absl::PrintF("%9.1f%-10s", times[i], target[i] > 0 ? note : "");
+  for (const Line& line : lines) {
+    absl::PrintF("\n%-38s", line.name);
+    for (size_t i = 0; i < kBatches.size(); ++i) {
+      const double target = line.target(i);
+      const std::string note = absl::StrFormat(" (%.0f)%s", target, line[i] > target ? "!" : "");
+      absl::PrintF("%9.1f%-10s", line[i], target > 0 ? note : "");
     }
   }
   absl::PrintF("\n");
   std::fflush(stdout);
 }
 
-std::string Json(const std::vector<Line>& lines) {
-  const auto object = [](std::string* text, const Line& line) {
-    absl::StrAppendFormat(text, R"({"path":"%s","rows":[%s],"us":[%s],"target_us":[%s]})",
-                          line.name, absl::StrJoin(kBatches, ","), absl::StrJoin(line.times, ","),
-                          absl::StrJoin(line.target, ","));
-  };
-  return absl::StrCat("[", absl::StrJoin(lines, ",\n", object), "]\n");
+std::string Json(const std::deque<Line>& lines) {
+  std::vector<std::string> cells;
+  for (const Line& line : lines) {
+    for (size_t i = 0; i < kBatches.size(); ++i) {
+      cells.push_back(absl::StrFormat(
+          R"({"path":"%s","rows":%d,"us":%.1f,"target_us":%.1f,"rounds_us":[%s]})", line.name,
+          kBatches[i], line[i], line.target(i), absl::StrJoin(line.rounds[i], ",")));
+    }
+  }
+  return absl::StrCat("[", absl::StrJoin(cells, ",\n"), "]\n");
 }
 
 int Main() {
-  const Child server(BecomeServer);
-  const std::string address = AwaitAddress(server);
-  const std::vector<Line> lines = Measure(address);
-  Print(lines);
-  if (const std::string path = absl::GetFlag(FLAGS_json); !path.empty()) {
-    Check(!(std::ofstream(path) << Json(lines) << std::flush).fail(), "cannot write --json");
+  Check(absl::GetFlag(FLAGS_rounds) > 0, "--rounds must be positive");
+  const Child child(BecomeServer);
+  const Server server = AwaitStart(child);
+  setenv("LOGITD_TARGET", server.address.c_str(), 1);
+  {
+    Table table(server);
+    table.Measure(absl::GetFlag(FLAGS_rounds));
+    Print(table.lines());
+    if (const std::string path = absl::GetFlag(FLAGS_json); !path.empty()) {
+      Check(!(std::ofstream(path) << Json(table.lines()) << std::flush).fail(),
+            "cannot write --json");
+    }
   }
   const std::string then = absl::GetFlag(FLAGS_then);
-  setenv("LOGITD_TARGET", address.c_str(), 1);
   // NOLINTNEXTLINE(bugprone-command-processor): the flag is a shell command.
   return then.empty() || std::system(then.c_str()) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -18,13 +19,11 @@
 namespace logitd::bench {
 namespace {
 
-Times ForEachBatch(const std::function<void(const char* data, size_t bytes)>& call) {
-  const std::string logits(kMostBytes, 'x');
-  Times times;
-  std::ranges::transform(kBatches, times.begin(), [&](int64_t rows) {
-    return Median([&] { call(logits.data(), BytesOf(rows)); });
-  });
-  return times;
+Subjects Sending(const std::function<void(const char* data, size_t bytes)>& call) {
+  const auto logits = std::make_shared<std::string>(kMostBytes, 'x');
+  return [=](const std::string& /*name*/, int64_t rows) -> Subject {
+    return {[=] { call(logits->data(), BytesOf(rows)); }};
+  };
 }
 
 // Reports its port on `socket`, and serves until it is killed.
@@ -84,13 +83,15 @@ local::Descriptor WithoutDelay(int socket) {
 
 }  // namespace
 
-Times StockGrpc() {
-  const Child server([](int socket) {
+// Each has a process to itself, so what it needs can be static.
+
+Subjects StockGrpc() {
+  static const Child server([](int socket) {
     StockService service;
     Serve(grpc::ServerBuilder().RegisterService(&service), socket);
   });
-  v1::SamplerService::Stub stub(ConnectTo(server));
-  return ForEachBatch([&](const char* data, size_t bytes) {
+  static v1::SamplerService::Stub stub(ConnectTo(server));
+  return Sending([=](const char* data, size_t bytes) {
     v1::SampleRequest request;
     request.mutable_logits()->set_raw(data, bytes);
     grpc::ClientContext context;
@@ -99,24 +100,24 @@ Times StockGrpc() {
   });
 }
 
-Times RawGrpc() {
-  const Child server([](int socket) {
+Subjects RawGrpc() {
+  static const Child server([](int socket) {
     RawService service;
     Serve(grpc::ServerBuilder().RegisterCallbackGenericService(&service), socket);
   });
-  grpc::GenericStub stub(ConnectTo(server));
-  grpc::CompletionQueue queue;
-  grpc::ClientContext context;
-  const std::string method = "/raw/Stream";
-  const auto stream = stub.PrepareCall(&context, method, &queue);
-  const auto await = [&] {
+  static grpc::GenericStub stub(ConnectTo(server));
+  static grpc::CompletionQueue queue;
+  static grpc::ClientContext context;
+  static const std::string method = "/raw/Stream";
+  static const auto stream = stub.PrepareCall(&context, method, &queue);
+  const auto await = [] {
     void* tag = nullptr;
     bool ok = false;
     Check(queue.Next(&tag, &ok) && ok, "a raw call failed");
   };
   stream->StartCall(&queue);
   await();
-  return ForEachBatch([&](const char* data, size_t bytes) {
+  return Sending([=](const char* data, size_t bytes) {
     const grpc::Slice slice(data, bytes, grpc::Slice::STATIC_SLICE);
     grpc::ByteBuffer reply;
     stream->Write({&slice, 1}, &queue);
@@ -126,7 +127,7 @@ Times RawGrpc() {
   });
 }
 
-Times PlainSocket() {
+Subjects PlainSocket() {
   const local::Descriptor listener(socket(AF_INET, SOCK_STREAM, 0));
   sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   auto* const name = reinterpret_cast<sockaddr*>(&address);
@@ -134,7 +135,7 @@ Times PlainSocket() {
   Check(bind(listener.get(), name, size) == 0 && listen(listener.get(), 1) == 0 &&
             getsockname(listener.get(), name, &size) == 0,
         "cannot listen");
-  const Child server([&](int /*socket*/) {
+  static const Child server([&](int /*socket*/) {
     const local::Descriptor peer = WithoutDelay(accept(listener.get(), nullptr, nullptr));
     std::string staging(kMostBytes, '\0');
     for (size_t bytes = 0; ReadAll(peer.get(), &bytes, sizeof(bytes)) &&
@@ -142,9 +143,9 @@ Times PlainSocket() {
       WriteAll(peer.get(), &bytes, sizeof(bytes));
     }
   });
-  const local::Descriptor peer = WithoutDelay(socket(AF_INET, SOCK_STREAM, 0));
+  static const local::Descriptor peer = WithoutDelay(socket(AF_INET, SOCK_STREAM, 0));
   Check(connect(peer.get(), name, size) == 0, "cannot connect");
-  return ForEachBatch([&](const char* data, size_t bytes) {
+  return Sending([=](const char* data, size_t bytes) {
     send(peer.get(), &bytes, sizeof(bytes), MSG_MORE);
     WriteAll(peer.get(), data, bytes);
     Check(ReadAll(peer.get(), &bytes, sizeof(bytes)), "the socket's server is gone");
