@@ -44,6 +44,10 @@ target_link_libraries(logitd_wire
   PUBLIC logitd_proto absl::status absl::statusor absl::strings absl::str_format
          "$<BUILD_INTERFACE:logitd_call>" "$<BUILD_INTERFACE:logitd_rules>")
 
+logitd_layer(logitd_flags flags)
+target_compile_definitions(logitd_flags INTERFACE LOGITD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(logitd_flags INTERFACE absl::flags absl::flags_parse)
+
 # What both ends of a region's connection need. The GPU's driver is loaded only when it is used.
 logitd_layer(logitd_local local host_memory.cc socket.cc)
 target_link_libraries(logitd_local

@@ -6,7 +6,6 @@ target_link_libraries(logitd_cli
   PRIVATE logitd_cpu logitd_health_proto absl::str_format)
 
 add_executable(logitctl main.cc)
-target_compile_definitions(logitctl PRIVATE LOGITD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(logitctl PRIVATE logitd_cli absl::flags absl::flags_parse)
+target_link_libraries(logitctl PRIVATE logitd_cli logitd_flags)
 
 install(TARGETS logitctl COMPONENT service)

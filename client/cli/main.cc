@@ -4,12 +4,10 @@
 #include <vector>
 
 #include "absl/flags/flag.h"
-#include "absl/flags/parse.h"
 #include "absl/flags/reflection.h"
-#include "absl/flags/usage.h"
-#include "absl/flags/usage_config.h"
 #include "absl/time/time.h"
 #include "client/cli/commands.h"
+#include "proto/flags/parse.h"
 
 namespace {
 
@@ -123,18 +121,11 @@ static std::optional<logitd::Credentials> CredentialsFromFlags() {
 }
 
 int main(int argc, char** argv) {
-  absl::SetProgramUsageMessage(kUsage);
-  absl::FlagsUsageConfig usage;
-  usage.contains_help_flags = [](absl::string_view file) { return file == "logitctl"; };
-  usage.version_string = [] { return "logitctl " LOGITD_VERSION "\n"; };
-  usage.normalize_filename = [](absl::string_view file) {
-    return file == __FILE__ ? "logitctl" : std::string(file);
-  };
-  absl::SetFlagsUsageConfig(usage);
-  const auto arguments = absl::ParseCommandLine(argc, argv);
+  const auto arguments =
+      logitd::flags::Parse({.name = "logitctl", .usage = kUsage, .source = __FILE__}, argc, argv);
 
   logitd::cli::Invocation invocation{
-      .arguments = {arguments.begin() + 1, arguments.end()},
+      .arguments = arguments,
       .target = absl::GetFlag(FLAGS_target),
       .credentials = CredentialsFromFlags(),
       .timeout = absl::GetFlag(FLAGS_timeout),
