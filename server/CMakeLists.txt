@@ -6,6 +6,14 @@ find_package(civetweb CONFIG REQUIRED GLOBAL)
 logitd_layer(logitd_admission admission admission.cc memory_guard.cc watchdog.cc)
 target_link_libraries(logitd_admission
   PUBLIC absl::statusor absl::strings absl::time Threads::Threads)
+# gRPC reads on any of dozens of threads. glibc's malloc keeps the peak of each in a heap of its own,
+# or with one heap makes them wait for its lock. tcmalloc shares large blocks and caches small ones.
+if(NOT LOGITD_SANITIZE)
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(tcmalloc REQUIRED IMPORTED_TARGET GLOBAL libtcmalloc_minimal)
+  target_link_libraries(logitd_admission PRIVATE PkgConfig::tcmalloc)
+  target_compile_definitions(logitd_admission PRIVATE LOGITD_TCMALLOC)
+endif()
 
 logitd_layer(logitd_metrics telemetry metrics.cc)
 target_link_libraries(logitd_metrics
@@ -36,7 +44,6 @@ target_link_libraries(logitd_app
   PRIVATE logitd_cpu logitd_cuda logitd_health_proto gRPC::grpc++_reflection spdlog::spdlog)
 
 add_executable(logitd main.cc)
-target_compile_definitions(logitd PRIVATE LOGITD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(logitd PRIVATE logitd_app absl::flags absl::flags_parse spdlog::spdlog)
+target_link_libraries(logitd PRIVATE logitd_app logitd_flags spdlog::spdlog)
 
 install(TARGETS logitd COMPONENT service)

@@ -6,10 +6,8 @@
 #include <utility>
 
 #include "absl/flags/flag.h"
-#include "absl/flags/parse.h"
-#include "absl/flags/usage.h"
-#include "absl/flags/usage_config.h"
 #include "absl/time/time.h"
+#include "proto/flags/parse.h"
 #include "server/app/devices.h"
 #include "server/app/server.h"
 #include "server/telemetry/logs.h"
@@ -56,19 +54,12 @@ ABSL_FLAG(absl::Duration, drain_timeout, ServerOptions().drain_timeout,
 
 int main(int argc, char** argv) {
   logitd::app::BlockStopSignals();
-  logitd::rpc::KeepFreedMemory();
-  absl::SetProgramUsageMessage("samples tokens from logits, over gRPC.");
-  absl::FlagsUsageConfig usage;
-  usage.contains_help_flags = [](absl::string_view file) { return file == "logitd"; };
-  usage.version_string = [] { return "logitd " LOGITD_VERSION "\n"; };
-  usage.normalize_filename = [](absl::string_view file) {
-    return file == __FILE__ ? "logitd" : std::string(file);
-  };
-  absl::SetFlagsUsageConfig(usage);
-  const auto arguments = absl::ParseCommandLine(argc, argv);
+  const auto arguments = logitd::flags::Parse(
+      {.name = "logitd", .usage = "samples tokens from logits, over gRPC.", .source = __FILE__},
+      argc, argv);
   logitd::telemetry::SetUpLogs(absl::GetFlag(FLAGS_log_json));
-  if (arguments.size() > 1) {
-    spdlog::error("unexpected argument {}; see --help", arguments[1]);
+  if (!arguments.empty()) {
+    spdlog::error("unexpected argument {}; see --help", arguments.front());
     return EXIT_FAILURE;
   }
 

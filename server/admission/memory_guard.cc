@@ -1,20 +1,41 @@
 #include "server/admission/memory_guard.h"
 
-#include <malloc.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <chrono>
+#include <ctime>
 #include <fstream>
+#include <mutex>
+#include <thread>
 #include <utility>
+
+#include "absl/time/clock.h"
+
+#ifdef LOGITD_TCMALLOC
+#include <gperftools/malloc_extension.h>
+#endif
 
 namespace logitd::admission {
 namespace {
 
-constexpr std::chrono::milliseconds kWhileGrowing(4);
-constexpr std::chrono::milliseconds kOtherwise(100);
+void KeepFreedMemory() {
+#ifdef LOGITD_TCMALLOC  // A sanitizer brings its own heap.
+  MallocExtension::instance()->SetMemoryReleaseRate(0);
+#endif
+}
 
-// Without files and shared regions.
+// A process cannot touch new pages without running. So this waits for its CPU time as well as for
+// the clock, and an idle server is not woken.
+void AwaitWork() {
+  constexpr absl::Duration kPeriod = absl::Milliseconds(4);
+  timespec used = {};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+  const timespec due = absl::ToTimespec(absl::DurationFromTimespec(used) + kPeriod);
+  absl::SleepFor(kPeriod);
+  clock_nanosleep(CLOCK_PROCESS_CPUTIME_ID, TIMER_ABSTIME, &due, nullptr);
+}
+
+}  // namespace
+
 int64_t PrivateBytes() {
   int64_t mapped = 0;
   int64_t resident = 0;
@@ -23,29 +44,48 @@ int64_t PrivateBytes() {
   return (resident - shared) * sysconf(_SC_PAGESIZE);
 }
 
-}  // namespace
+void ReturnFreedMemory() {
+#ifdef LOGITD_TCMALLOC
+  MallocExtension::instance()->ReleaseFreeMemory();
+#endif
+}
 
-MemoryGuard::MemoryGuard(int64_t bytes, std::function<void()> shed)
-    : mark_(PrivateBytes() + bytes),
-      shed_(std::move(shed)),
-      thread_([this](const std::stop_token& stop) { Patrol(stop); }) {}
-
-void MemoryGuard::Patrol(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  auto period = kOtherwise;
-  // Only growth counts, so memory that cannot be freed never turns every caller away for good.
-  for (int64_t last = 0; !stop.stop_requested();) {
+struct MemoryGuard::Patrol {
+  // False once the guard is gone.
+  bool Check() {
+    const std::lock_guard lock(mutex);
+    if (shed == nullptr) return false;
     int64_t bytes = PrivateBytes();
-    const bool grows = bytes > last;
-    if (grows && bytes > mark_) {
-      malloc_trim(0);
+    // Only growth counts, so memory that cannot be freed never turns every caller away for good.
+    if (bytes > last && bytes > mark) {
+      ReturnFreedMemory();
       bytes = PrivateBytes();
-      if (bytes > mark_) shed_();
+      if (bytes > mark) shed();
     }
     last = bytes;
-    period = grows ? kWhileGrowing : std::min(period + period / 4, kOtherwise);
-    sleep_.wait_for(lock, stop, period, [] { return false; });
+    return true;
   }
+
+  std::mutex mutex;
+  std::function<void()> shed;
+  int64_t mark = 0;
+  int64_t last = 0;
+};
+
+MemoryGuard::MemoryGuard(int64_t bytes, std::function<void()> shed)
+    : patrol_(std::make_shared<Patrol>()) {
+  KeepFreedMemory();
+  patrol_->shed = std::move(shed);
+  patrol_->mark = PrivateBytes() + bytes;
+  // Never joined, since only work ends its sleep.
+  std::thread([patrol = patrol_] {
+    while (patrol->Check()) AwaitWork();
+  }).detach();
+}
+
+MemoryGuard::~MemoryGuard() {
+  const std::lock_guard lock(patrol_->mutex);
+  patrol_->shed = nullptr;
 }
 
 }  // namespace logitd::admission

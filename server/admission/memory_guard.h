@@ -1,29 +1,34 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
 #include <functional>
-#include <mutex>
-#include <thread>
+#include <memory>
 
 namespace logitd::admission {
 
+// What the process holds, without files and shared regions.
+int64_t PrivateBytes();
+
+// Hands the heap's free pages back to the system.
+void ReturnFreedMemory();
+
 // Watches the memory that the process really holds. Admission cannot: gRPC shows a message only
-// once it is whole, and each of malloc's arenas keeps its own peak.
+// once it is whole, and the heap keeps what is freed.
 class MemoryGuard {
  public:
-  // While the process grows past `bytes` more than it holds now, freed memory is handed back to the
-  // system. If that is not enough, `shed` is called, every few milliseconds.
+  // Up to `bytes` more than the process holds now, freed memory is kept: otherwise each large
+  // request would arrive in fresh pages, whose faults cost more than its copy. While it grows past
+  // that, freed memory goes back to the system. If that is not enough, `shed` is called, every few
+  // milliseconds.
   MemoryGuard(int64_t bytes, std::function<void()> shed);
+  MemoryGuard(const MemoryGuard&) = delete;
+  MemoryGuard& operator=(const MemoryGuard&) = delete;
+  // From here on `shed` is not running, and never will.
+  ~MemoryGuard();
 
  private:
-  void Patrol(const std::stop_token& stop);
-
-  const int64_t mark_;
-  const std::function<void()> shed_;
-  std::mutex mutex_;
-  std::condition_variable_any sleep_;
-  std::jthread thread_;
+  struct Patrol;
+  const std::shared_ptr<Patrol> patrol_;
 };
 
 }  // namespace logitd::admission

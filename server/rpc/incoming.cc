@@ -1,7 +1,5 @@
 #include "server/rpc/incoming.h"
 
-#include <malloc.h>
-
 #include <cstdint>
 
 #include "absl/strings/str_cat.h"
@@ -54,15 +52,6 @@ absl::StatusOr<LocatedLogits> Locate(const v1::Tensor& tensor, const char* field
   }
   if (view->Extent() == 0) logits.chunks.clear();
   return logits;
-}
-
-void KeepFreedMemory() {
-#ifdef __GLIBC__
-  // A thread's heap is 64 MiB, and the padding keeps an empty one from being unmapped.
-  mallopt(M_TOP_PAD, 64 << 20);
-  mallopt(M_TRIM_THRESHOLD, 128 << 20);
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-#endif
 }
 
 }  // namespace logitd::rpc

@@ -46,8 +46,4 @@ struct LocatedLogits {
 absl::StatusOr<LocatedLogits> Locate(const v1::Tensor& tensor, const char* field,
                                      const Incoming& incoming, const v1::Limits& limits);
 
-// Tells glibc to keep the memory that gRPC frees. Otherwise each large request arrives in fresh
-// pages, whose faults cost more than its copy.
-void KeepFreedMemory();
-
 }  // namespace logitd::rpc

@@ -1,5 +1,5 @@
 # Without gRPC, so that it can run under ThreadSanitizer.
-add_executable(admission_test admission_test.cc)
+add_executable(admission_test admission_test.cc memory_guard_test.cc)
 target_link_libraries(admission_test PRIVATE logitd_admission GTest::gtest_main)
 gtest_discover_tests(admission_test PROPERTIES TIMEOUT 60)
 

@@ -16,7 +16,6 @@ ABSL_FLAG(absl::Duration, launch_timeout, absl::InfiniteDuration(), "As logitd's
 int main(int argc, char** argv) {
   absl::ParseCommandLine(argc, argv);
   logitd::app::BlockStopSignals();
-  logitd::rpc::KeepFreedMemory();
   static logitd::testing::Gate gate;
   static sigset_t signals;
   sigemptyset(&signals);
