@@ -30,17 +30,15 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ForGrpc(const Credenti
   if (given.tls_cert.empty() != given.tls_key.empty()) {
     return absl::InvalidArgumentError("tls_cert and tls_key go together");
   }
-  const auto ca = wire::ReadPem(given.tls_ca);
-  const auto cert = wire::ReadPem(given.tls_cert);
-  const auto key = wire::ReadPem(given.tls_key);
-  const auto token = wire::ReadToken(given.token_file);
-  for (const auto* file : {&ca, &cert, &key, &token}) {
-    if (!file->ok()) return file->status();
-  }
+  const auto read = wire::ReadSecrets({.ca = given.tls_ca,
+                                       .cert = given.tls_cert,
+                                       .key = given.tls_key,
+                                       .token = given.token_file});
+  if (!read.ok()) return read.status();
   auto tls = grpc::SslCredentials(
-      {.pem_root_certs = *ca, .pem_private_key = *key, .pem_cert_chain = *cert});
-  if (token->empty()) return tls;
-  return grpc::CompositeChannelCredentials(tls, grpc::AccessTokenCredentials(*token));
+      {.pem_root_certs = read->ca, .pem_private_key = read->key, .pem_cert_chain = read->cert});
+  if (read->token.empty()) return tls;
+  return grpc::CompositeChannelCredentials(tls, grpc::AccessTokenCredentials(read->token));
 }
 
 }  // namespace

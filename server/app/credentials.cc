@@ -76,21 +76,19 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFor(
     const std::string& listen, const Security& security, telemetry::Metrics& metrics) {
   if (absl::Status status = Check(listen, security); !status.ok()) return status;
   if (security.tls_cert.empty()) return grpc::InsecureServerCredentials();
-  const auto cert = wire::ReadPem(security.tls_cert);
-  const auto key = wire::ReadPem(security.tls_key);
-  const auto client_ca = wire::ReadPem(security.tls_client_ca);
-  const auto token = wire::ReadToken(security.token_file);
-  for (const auto* file : {&cert, &key, &client_ca, &token}) {
-    if (!file->ok()) return file->status();
-  }
+  const auto read = wire::ReadSecrets({.ca = security.tls_client_ca,
+                                       .cert = security.tls_cert,
+                                       .key = security.tls_key,
+                                       .token = security.token_file});
+  if (!read.ok()) return read.status();
   grpc::SslServerCredentialsOptions options(
-      client_ca->empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-                         : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  options.pem_root_certs = *client_ca;
-  options.pem_key_cert_pairs.push_back({.private_key = *key, .cert_chain = *cert});
+      read->ca.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                       : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = read->ca;
+  options.pem_key_cert_pairs.push_back({.private_key = read->key, .cert_chain = read->cert});
   std::shared_ptr<grpc::ServerCredentials> credentials = grpc::SslServerCredentials(options);
-  if (!token->empty()) {
-    credentials->SetAuthMetadataProcessor(std::make_shared<TokenCheck>(*token, metrics));
+  if (!read->token.empty()) {
+    credentials->SetAuthMetadataProcessor(std::make_shared<TokenCheck>(read->token, metrics));
   }
   return credentials;
 }
