@@ -17,13 +17,17 @@ Process::Process(const std::string& program, std::vector<std::string> arguments)
                    std::filesystem::read_symlink("/proc/self/exe").replace_filename(program));
   std::vector<char*> argv(arguments.size() + 1);
   for (size_t i = 0; i < arguments.size(); ++i) argv[i] = arguments[i].data();
+  std::string temporary = "TMPDIR=" + temporary_.Path("");
+  std::vector<char*> environment = {temporary.data()};  // The first of a name counts.
+  for (char** entry = environ; *entry != nullptr; ++entry) environment.push_back(*entry);
+  environment.push_back(nullptr);
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) throw std::runtime_error("cannot make a pipe");
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
-  const int error = posix_spawn(&id_, argv[0], &actions, nullptr, argv.data(), environ);
+  const int error = posix_spawn(&id_, argv[0], &actions, nullptr, argv.data(), environment.data());
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
   if (error != 0) throw std::runtime_error("cannot run " + arguments[0]);

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "tests/server/support/test_server.h"
+
 namespace logitd::testing {
 
 // One of the programs that lie beside this test's own, with its output and its errors on one pipe.
@@ -25,6 +27,7 @@ class Process {
   [[nodiscard]] const std::string& output() const { return output_; }
 
  private:
+  TempFolder temporary_;  // Its TMPDIR, where a killed server leaves its socket.
   pid_t id_ = 0;
   std::FILE* pipe_ = nullptr;
   std::string output_;

@@ -30,7 +30,11 @@ class Server:
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
         with self._log.open("w") as output:
-            self.process = subprocess.Popen([LOGITD, *DEFAULTS, *flags], stderr=output)
+            self.process = subprocess.Popen(
+                [LOGITD, *DEFAULTS, *flags],
+                stderr=output,
+                env=os.environ | {"TMPDIR": self._folder.name},  # For a killed server's socket.
+            )
         deadline = time.monotonic() + 60
         while not (found := re.search(r'listening on ([^\s"]+)["\n]', self.log())):
             assert self.process.poll() is None and time.monotonic() < deadline, self.log()
