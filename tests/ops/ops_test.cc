@@ -133,6 +133,14 @@ class GatedServer : public Process {
   std::string address_;
 };
 
+// Or the last Client's destructor would wait while gRPC shuts down. It comes before the tests that
+// keep gRPC running themselves.
+TEST(ExitTest, GrpcOutlivesTheLastClient) {
+  const GatedServer server;
+  EXPECT_EQ(Client(server.address()).GetInfo().status(), absl::OkStatus());
+  EXPECT_TRUE(grpc_is_initialized());
+}
+
 constexpr int64_t kBudget = 512 * kMiB;  // That of gated_server.
 constexpr int kCalls = 500;
 constexpr int kMostAdmitted = kBudget / 2 / (admission::kRequestCopies * 16 * kMiB);
