@@ -71,6 +71,10 @@ LOGITD_RULE uint64_t RankKey(float score, int32_t token) {
 
 LOGITD_RULE int32_t TokenOfRankKey(uint64_t key) { return static_cast<int32_t>(~key); }
 
+LOGITD_RULE float ScoreOfRankKey(uint64_t key) {
+  return FromOrderKey(static_cast<uint32_t>(key >> 32));
+}
+
 // The natural logarithm of a positive normal number, within a relative 1e-15.
 LOGITD_RULE double Log(double x) {
   // x = 2^exponent * m with m in [sqrt(1/2), sqrt(2)), and ln m = 2 atanh((m - 1) / (m + 1)).
