@@ -34,6 +34,8 @@ def files(tmp_path_factory):
                 f"-keyout {name}.key -out {name}.crt"
             )
             subprocess.run(command.split(), check=True, capture_output=True)
+        lock = "openssl pkey -in server.key -aes128 -passout pass:secret -out locked.key"
+        subprocess.run(lock.split(), check=True)
         Path("token").write_text(TOKEN + "\r\n")
         Path("short").write_text(TOKEN[:-1])
         Path("marked").write_text(TOKEN, encoding="utf-8-sig")
@@ -155,6 +157,7 @@ def test_bad_files_are_named(server, settings, words):
         ({"listen": "[::]:0", **SERVER_TLS}, "--allow_unauthenticated"),
         ({"token_file": "token"}, "need TLS"),
         (SERVER_TLS | {"tls_key": "client.key", "admin_listen": ""}, "do not match"),
+        (SERVER_TLS | {"tls_key": "locked.key", "admin_listen": ""}, "passphrase"),
     ],
 )
 def test_unsafe_settings_stop_the_start(settings, words):
