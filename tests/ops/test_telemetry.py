@@ -27,6 +27,16 @@ def test_metrics_count_requests_rows_and_stages():
     assert metrics["logitd_kernel_seconds_sum"] > 0
 
 
+def test_nothing_of_a_call_reaches_the_log():
+    with Server() as server, grpc.insecure_channel(server.address) as channel:
+        at_start = server.log()
+        with logitd.Client(server.address) as client:
+            client.sample(np.array([[0, 1], [np.nan, 1]]), prompt_ids=[[1], [77]], errors="return")
+        with pytest.raises(grpc.RpcError, match="does not parse"):
+            channel.unary_unary("/logitd.v1.SamplerService/Sample")(b"a caller's text")
+        assert server.log() == at_start
+
+
 def test_the_dashboard_and_alerts_use_metrics_that_exist():
     with Server() as server:
         exported = {name.split("{")[0] for name in server.metrics()}
