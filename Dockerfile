@@ -1,15 +1,20 @@
 # logitd and logitctl, for a GPU or without one. The CUDA runtime is linked statically, so the final
 # image needs only the driver, which the container toolkit mounts.
-#
-# Both bases must be the same release of Debian or Ubuntu. A build base without nvcc gives an image
-# for the CPU only.
-ARG BUILD_IMAGE=nvidia/cuda:13.0.1-devel-ubuntu24.04
-ARG RUNTIME_IMAGE=ubuntu:24.04
+ARG BASE_IMAGE=debian:12-slim
 
-FROM ${BUILD_IMAGE} AS build
+FROM ${BASE_IMAGE} AS build
 WORKDIR /src
 COPY run .
 RUN ./run packages
+# NVIDIA's wheels hold the 270 MB of the toolkit that the build needs. Empty builds for the CPU only.
+ARG CUDA_VERSION=13.0.2
+RUN [ -z "$CUDA_VERSION" ] || { \
+      apt-get install -y -qq --no-install-recommends python3-pip \
+   && pip install --quiet --no-cache-dir --target /opt/cuda \
+        "cuda-toolkit[nvcc,nvvm,crt,cudart,cccl]==$CUDA_VERSION" \
+   && ln -s /opt/cuda/nvidia/cu13 /usr/local/cuda \
+   && ln -s lib /usr/local/cuda/lib64 \
+   && ln -s libcudart.so.13 /usr/local/cuda/lib/libcudart.so; }
 COPY . .
 ARG CUDA_ARCHITECTURES="80-virtual;90"
 RUN PATH="$PATH:/usr/local/cuda/bin" cmake -S . -B build -G Ninja -DLOGITD_TESTS=OFF \
@@ -20,7 +25,7 @@ RUN PATH="$PATH:/usr/local/cuda/bin" cmake -S . -B build -G Ninja -DLOGITD_TESTS
 RUN objdump -p /out/bin/* | awk '$1 == "NEEDED" { print "*/" $2 }' | xargs dpkg-query --search \
   | grep -v '^diversion' | cut -d: -f1 | sort -u > /out/packages
 
-FROM ${RUNTIME_IMAGE}
+FROM ${BASE_IMAGE}
 COPY --from=build /out/packages /tmp/packages
 RUN apt-get update -qq \
  && DEBIAN_FRONTEND=noninteractive xargs -a /tmp/packages \
