@@ -34,6 +34,10 @@ ABSL_FLAG(bool, log_json, false, "Log one JSON object a line.");
 ABSL_FLAG(std::string, device, "auto", "auto, cpu, cuda, or several GPUs as in cuda:0,1.");
 ABSL_FLAG(int, lanes, ServerOptions().lanes,
           "Calls that each device runs side by side; on a GPU, its streams.");
+ABSL_FLAG(
+    int, cpu_lanes, ServerOptions().cpu_lanes,
+    "Beside a GPU, how many lone inline rows the CPU may sample at once, which is faster than "
+    "a launch. 0 sends every call to the GPU.");
 ABSL_FLAG(uint16_t, cpu_threads, 0, "Threads of the CPU back end; 0 is one for each core.");
 ABSL_FLAG(int, max_queue, ServerOptions().max_queue,
           "Calls that may wait for a lane. More get RESOURCE_EXHAUSTED.");
@@ -80,6 +84,7 @@ int main(int argc, char** argv) {
                       .token_file = absl::GetFlag(FLAGS_token_file),
                       .allow_unauthenticated = absl::GetFlag(FLAGS_allow_unauthenticated)};
   options.lanes = absl::GetFlag(FLAGS_lanes);
+  options.cpu_lanes = absl::GetFlag(FLAGS_cpu_lanes);
   options.max_queue = absl::GetFlag(FLAGS_max_queue);
   options.max_requests = absl::GetFlag(FLAGS_max_requests);
   options.max_message_bytes = absl::GetFlag(FLAGS_max_message_bytes);

@@ -168,6 +168,7 @@ void SetStages(const v1::Totals& before, const v1::Totals& after, LoadResult& re
   result.copy = gain(&v1::Totals::copy_nanoseconds) / calls / 1e3;
   result.kernel = gain(&v1::Totals::kernel_nanoseconds) / calls / 1e3;
   result.calls_per_launch = calls / std::max(gain(&v1::Totals::launches), 1.0);
+  result.cpu_share = gain(&v1::Totals::cpu_calls) / calls;
 }
 
 absl::Status Measure(const Client& client, const Workload& workload, const LoadOptions& options,

@@ -44,6 +44,7 @@ struct LoadResult {
   double copy = 0;
   double kernel = 0;
   double calls_per_launch = 0;
+  double cpu_share = 0;  // Of the calls, which a server with a GPU ran on the CPU.
 };
 
 // Shows its progress if standard error is a terminal.

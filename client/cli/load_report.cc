@@ -27,6 +27,7 @@ auto FiguresOf(const LoadResult& result) {
                                 {"copy_us", result.copy, 1},
                                 {"kernel_us", result.kernel, 1},
                                 {"per_launch", result.calls_per_launch, 1},
+                                {"on_cpu", result.cpu_share, 2},
                                 {"served", count(result.served)},
                                 {"refused", count(result.refused)},
                                 {"failed", count(result.failed)},

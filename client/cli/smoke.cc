@@ -22,10 +22,12 @@ struct Check {
   const char* reply;
 };
 
+// None is a lone plain row, which a server with a GPU would sample on the CPU.
 constexpr Check kChecks[] = {
     {"greedy takes the lowest ID among equals",
-     "sample { logits { floats { values: [1, 5, 5] } } shaping { temperature { value: 0 } } }",
-     "token_ids: 1"},
+     R"(sample { logits { shape: [2, 3] floats { values: [1, 5, 5, 5, 5, 1] } }
+                 shaping { temperature { value: 0 } } })",
+     "token_ids: [1, 0]"},
     {"seeded draws",
      R"(sample { logits { shape: [2, 8]
                           floats { values: [0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 3, 2, 1, 0] } }

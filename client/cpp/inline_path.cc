@@ -4,7 +4,6 @@
 #include <grpcpp/completion_queue.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <array>
@@ -13,7 +12,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "client/cpp/polling.h"
 #include "proto/wire/inline.h"
 
 namespace logitd::client {
@@ -25,8 +23,6 @@ constexpr absl::Duration kStreamLife = absl::Seconds(2);
 constexpr int64_t kLeastSliceBytes = 4096;
 // What one stream may have sent and not had answered, unless it is a single message.
 constexpr int64_t kWindowBytes = int64_t{8} << 20;
-// How soon a nearby server with no queue answers for a row or two.
-constexpr absl::Duration kQuickCall = absl::Microseconds(600);
 
 // By their operation's field in StreamRequest.
 constexpr std::array kMethods = {"", "", "Sample", "Filter", "TopK", "Verify"};
@@ -142,7 +138,6 @@ class InlinePath::Stream {
 
   // Writes the parcels while it reads their replies. After a failure the stream is of no more use.
   absl::Status Exchange(std::span<Parcel> parcels, absl::Time deadline, Loan& loan) {
-    const absl::Time poll_until = std::min(polling_.Begin(kQuickCall), deadline);
     const uint64_t first_id = last_id_ + 1;
     size_t written = 0;
     size_t answered = 0;
@@ -159,7 +154,8 @@ class InlinePath::Stream {
       }
       void* tag = nullptr;
       bool ok = false;
-      if (!Await(tag, ok, poll_until, deadline)) {
+      if (queue_.AsyncNext(&tag, &ok, absl::ToChronoTime(deadline)) !=
+          grpc::CompletionQueue::GOT_EVENT) {
         return absl::DeadlineExceededError("Deadline Exceeded");
       }
       *static_cast<bool*>(tag) = false;
@@ -176,20 +172,10 @@ class InlinePath::Stream {
       unanswered_bytes -= parcels[index].logits.PackedBytes();
       ++answered;
     }
-    polling_.End();
     return absl::OkStatus();
   }
 
  private:
-  // False at the deadline.
-  bool Await(void*& tag, bool& ok, absl::Time poll_until, absl::Time deadline) {
-    constexpr auto kEvent = grpc::CompletionQueue::GOT_EVENT;
-    for (; absl::Now() < poll_until; sched_yield()) {
-      if (queue_.AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC)) == kEvent) return true;
-    }
-    return queue_.AsyncNext(&tag, &ok, absl::ToChronoTime(deadline)) == kEvent;
-  }
-
   // Why the stream has ended. It must be broken or cancelled.
   absl::Status End() {
     if (std::exchange(ended_, true)) return absl::OkStatus();
@@ -217,7 +203,6 @@ class InlinePath::Stream {
   const std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
   grpc::ByteBuffer incoming_;
   uint64_t last_id_ = 0;
-  Polling polling_;
   // Their addresses are the operations' tags. The start counts as a write.
   bool writing_ = true;
   bool reading_ = false;

@@ -12,7 +12,8 @@ namespace {
 
 constexpr size_t kMaxReplyBytes = std::numeric_limits<int>::max();
 
-// How soon a server with no queue answers.
+// How soon a server with no queue answers. A call polls that long for its reply, unless the last
+// call took longer: under load, the server needs the cores more.
 absl::Duration QuickCall(int64_t bytes, bool on_gpu) {
   constexpr int64_t kBytesPerNanosecond = 32;
   if (on_gpu) return absl::Microseconds(500);  // The GPU switches processes twice.
@@ -87,7 +88,8 @@ absl::StatusOr<v1::StreamResponse> Region::Exchange(v1::StreamRequest& request, 
   const std::unique_lock lock(mutex_, absl::ToChronoTime(deadline));
   if (!lock.owns_lock()) return absl::DeadlineExceededError("Deadline Exceeded");
   request.set_id(++last_id_);
-  const local::Waiting waiting = {deadline, polling_.Begin(QuickCall(logit_bytes, on_gpu_))};
+  const absl::Time quick = absl::Now() + QuickCall(logit_bytes, on_gpu_);
+  const local::Waiting waiting = {deadline, was_quick_ ? quick : absl::InfinitePast()};
   absl::Status status = socket_.Send(local::Frame(request), waiting);
   v1::StreamResponse reply;
   // Calls that met their deadlines have left their replies here. ID 0 is for an unreadable request.
@@ -95,7 +97,7 @@ absl::StatusOr<v1::StreamResponse> Region::Exchange(v1::StreamRequest& request, 
     status = Receive(socket_, waiting, reply);
     if (reply.id() == last_id_ || reply.id() == 0) break;
   }
-  polling_.End();
+  was_quick_ = absl::Now() < quick;
   if (!status.ok()) return status;
   return Outcome(std::move(reply));
 }

@@ -7,7 +7,6 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "client/cpp/polling.h"
 #include "logitd/client.h"
 #include "proto/local/memory.h"
 #include "proto/local/socket.h"
@@ -42,7 +41,7 @@ class Region {
 
   std::timed_mutex mutex_;
   uint64_t last_id_ = 0;
-  Polling polling_;
+  bool was_quick_ = true;
 };
 
 }  // namespace logitd::client

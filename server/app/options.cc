@@ -20,6 +20,7 @@ absl::Status CheckOptions(const ServerOptions& options) {
     const char* rule;
   } rules[] = {
       {within(options.lanes, 1, 256), "--lanes must be from 1 to 256"},
+      {within(options.cpu_lanes, 0, 256), "--cpu_lanes must be from 0 to 256"},
       {options.max_region_bytes <= uint64_t{1} << 50, "--max_region_bytes must be at most 2^50"},
       {options.max_queue > 0, "--max_queue must be positive"},
       {options.max_requests > 0, "--max_requests must be positive"},

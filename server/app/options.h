@@ -18,6 +18,7 @@ struct ServerOptions {
   uint64_t max_region_bytes = uint64_t{4} << 30;
   Security security = Security();  // Spelled out, or GCC 12 warns where it is left to default.
   int lanes = 4;                   // For each device.
+  int cpu_lanes = 4;
   int max_queue = 256;
   int max_requests = 1024;
   int64_t max_message_bytes = wire::kDefaultMessageBytes;

@@ -20,6 +20,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "grpc/health/v1/health.pb.h"
+#include "kernels/cpu/backend.h"
 #include "server/admission/memory_guard.h"
 #include "server/app/address.h"
 #include "server/app/warm_up.h"
@@ -115,13 +116,17 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
 
 absl::StatusOr<std::vector<std::unique_ptr<Lane>>> Server::OpenLanes(v1::GetInfoResponse& info) {
   std::vector<std::unique_ptr<Lane>> lanes;
-  for (const std::unique_ptr<Backend>& backend : backends_) {
-    for (int i = 0; i < options_.lanes; ++i) {
-      auto lane = backend->NewLane();
+  const auto open = [&lanes](Backend& backend, int count) {
+    for (int i = 0; i < count; ++i) {
+      auto lane = backend.NewLane();
       if (!lane.ok()) return lane.status();
       if (absl::Status status = WarmUp(**lane); !status.ok()) return status;
       lanes.push_back(*std::move(lane));
     }
+    return absl::OkStatus();
+  };
+  for (const std::unique_ptr<Backend>& backend : backends_) {
+    if (absl::Status status = open(*backend, options_.lanes); !status.ok()) return status;
     const DeviceInfo found = backend->Info();
     spdlog::info("using {}:{} ({}) with {} lanes", found.backend, found.index, found.name,
                  options_.lanes);
@@ -132,11 +137,17 @@ absl::StatusOr<std::vector<std::unique_ptr<Lane>>> Server::OpenLanes(v1::GetInfo
     device.set_memory_bytes(found.memory_bytes);
     device.set_lanes(options_.lanes);
   }
+  if (info.backend() != "cpu" && options_.cpu_lanes > 0) {
+    cpu_ = cpu::NewBackend(/*threads=*/1);
+    if (absl::Status status = open(*cpu_, options_.cpu_lanes); !status.ok()) return status;
+    spdlog::info("sampling lone inline rows on the CPU, with {} lanes", options_.cpu_lanes);
+  }
   return lanes;
 }
 
 void Server::StartEngine(std::vector<std::unique_ptr<Lane>> lanes) {
   const auto on_run = [this](const engine::RunReport& report) {
+    if (report.spared_gpu) metrics_.CountCpuRequest();
     for (const absl::Duration queued : report.queued) {
       metrics_.Observe(telemetry::Stage::kQueue, queued);
       metrics_.Observe(telemetry::Stage::kCopy, report.copy);

@@ -67,6 +67,7 @@ class Server {
   telemetry::Metrics metrics_;
   admission::Admission admission_;
   const Backends backends_;
+  std::unique_ptr<Backend> cpu_;  // Beside GPUs.
   std::unique_ptr<engine::Engine> engine_;
   std::unique_ptr<rpc::Service> service_;
   std::unique_ptr<grpc::Server> grpc_server_;

@@ -15,6 +15,7 @@ namespace {
 constexpr double kSmallBytes = 1280 << 10;
 // With more, one lane would take a whole backlog while the others' copies could overlap with it.
 constexpr size_t kMaxFused = 16;
+constexpr int64_t kQuickColumns = 160'000;
 
 bool IsSmall(const Call& call) {
   double bytes = 0;
@@ -26,9 +27,30 @@ bool IsSmall(const Call& call) {
   return bytes * (sample != nullptr ? sample->draws : 1) <= kSmallBytes;
 }
 
+// A row that arrived inline has just passed through the host's caches, and a core samples it in
+// less time than a GPU needs to fetch it and launch. Not so with lists or optional outputs.
+bool IsQuickOnCpu(const Job& job) {
+  const auto* call = std::get_if<LogitdSampleCall>(&job.call());
+  if (call == nullptr || call->logits.rows != 1 || call->logits.columns > kQuickColumns ||
+      call->draws != 1 || job.region().bytes > 0 || job.logits().empty() ||
+      job.logits().front().place != Place::kPageable) {
+    return false;
+  }
+  const LogitdShaping& shaping = call->shaping;
+  int64_t listed = shaping.prompt_ids.size + shaping.output_ids.size + shaping.prompt_mask.masks;
+  for (const int i : {0, 1}) {
+    listed += shaping.allowed_token_ids[i].size + shaping.banned_token_ids[i].size +
+              shaping.logit_bias[i].size;
+  }
+  const LogitdDetails& details = call->details;
+  return listed == 0 && details.token_logprobs == nullptr && details.named_logprobs == nullptr &&
+         details.entropies == nullptr && details.kept_sizes == nullptr;
+}
+
 }  // namespace
 
 bool Engine::Station::Accepts(const Entry& entry) const {
+  if (quick_only) return entry.is_quick;
   const int gpu = entry.job->gpu();
   return (entry.is_small || !small_only) && (gpu < 0 || gpu == lane->gpu());
 }
@@ -41,7 +63,9 @@ Engine::Engine(std::vector<std::unique_ptr<Lane>> lanes, EngineOptions options)
   for (size_t rank = 0; stations_.size() < lanes.size(); ++rank) {
     for (auto& [gpu, own] : devices) {
       if (rank >= own.size()) continue;
-      Station& station = stations_.emplace_back();
+      const bool quick_only = gpu < 0 && devices.size() > 1;
+      Station& station = quick_only ? stations_.emplace_front() : stations_.emplace_back();
+      station.quick_only = quick_only;
       station.lane = std::move(own[rank]);
       station.small_only = rank == 0 && own.size() > 1;
       station.thread = std::thread([this, &station] { Work(station); });
@@ -53,7 +77,9 @@ Engine::~Engine() { Drain(absl::UnixEpoch()); }
 
 void Engine::Submit(std::unique_ptr<Job> job, Submitter submitter) {
   const bool is_small = IsSmall(job->call());
-  Entry entry = {.job = std::move(job), .submitted = Clock::now(), .is_small = is_small};
+  const bool is_quick = IsQuickOnCpu(*job);
+  Entry entry = {
+      .job = std::move(job), .submitted = Clock::now(), .is_small = is_small, .is_quick = is_quick};
   std::unique_lock lock(mutex_);
   const auto idle = std::ranges::find_if(
       stations_, [&](const Station& station) { return !station.busy && station.Accepts(entry); });
@@ -71,7 +97,8 @@ void Engine::Submit(std::unique_ptr<Job> job, Submitter submitter) {
     queue_.push_back(std::move(entry));
     return;
   }
-  const bool runs_here = submitter == Submitter::kWaits || (is_small && idle->lane->gpu() >= 0);
+  const bool runs_here =
+      submitter == Submitter::kWaits || idle->quick_only || (is_small && idle->lane->gpu() >= 0);
   idle->busy = true;
   idle->handed_over = !runs_here;
   idle->entries.push_back(std::move(entry));
@@ -120,7 +147,9 @@ void Engine::Refill(Station& station) {
            entry.job->region().place != Place::kDevice &&
            CanFuse(taken.front().job->call(), entry.job->call());
   };
-  for (auto next = queue_.begin(); next != queue_.end() && !lost_ && taken.size() < kMaxFused;) {
+  const bool takes_more = !lost_ && !station.quick_only;
+  for (auto next = queue_.begin();
+       next != queue_.end() && takes_more && taken.size() < kMaxFused;) {
     if (!station.Accepts(*next) || !(taken.empty() || joins(*next))) {
       ++next;
       continue;
@@ -151,6 +180,7 @@ void Engine::Serve(Station& station) {
   if (absl::IsInternal(status)) Lose(status);
 
   const RunReport report = {.jobs = static_cast<int>(station.entries.size()),
+                            .spared_gpu = station.quick_only,
                             .queued = station.queued,
                             .copy = absl::FromChrono(times.copy),
                             .kernel = absl::FromChrono(times.kernel)};
@@ -158,6 +188,7 @@ void Engine::Serve(Station& station) {
     // Before the replies, so that a caller finds its own call in the totals.
     const std::lock_guard lock(mutex_);
     ++totals_.launches;
+    if (report.spared_gpu) ++totals_.spared_gpu;
     for (const absl::Duration queued : report.queued) {
       ++totals_.jobs;
       totals_.queued += queued;

@@ -1,7 +1,8 @@
 // A bounded queue in front of a pool of lanes. Knows nothing of how calls arrive.
 //
 // A job goes straight to an idle lane, so none is delayed to fill a batch. Small jobs that had to
-// wait anyway share a launch, and the first lane of each device is theirs alone.
+// wait anyway share a launch, and the first lane of each device is theirs alone. Beside GPUs, the
+// CPU's lanes take only what they finish sooner than a GPU would, and only while they are idle.
 #pragma once
 
 #include <chrono>
@@ -48,6 +49,7 @@ class Job {
 // One launch.
 struct RunReport {
   int jobs = 0;
+  bool spared_gpu = false;
   std::span<const absl::Duration> queued;  // For each job.
   absl::Duration copy;
   absl::Duration kernel;
@@ -57,6 +59,7 @@ struct RunReport {
 struct Totals {
   int64_t jobs = 0;
   int64_t launches = 0;
+  int64_t spared_gpu = 0;  // Jobs that the CPU took from the GPUs.
   absl::Duration queued;
   absl::Duration copy;
   absl::Duration kernel;
@@ -101,6 +104,7 @@ class Engine {
     std::unique_ptr<Job> job;
     Clock::time_point submitted;
     bool is_small = false;
+    bool is_quick = false;  // On the CPU.
   };
 
   // A lane, and what belongs to the thread that has made it busy.
@@ -109,6 +113,7 @@ class Engine {
 
     std::unique_ptr<Lane> lane;
     bool small_only = false;
+    bool quick_only = false;
     std::thread thread;
 
     // Under the engine's mutex.

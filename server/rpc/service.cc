@@ -104,6 +104,7 @@ class SamplerService final : public Service, public Methods, public grpc::Callba
     v1::Totals& out = *response->mutable_totals();
     out.set_calls(totals.jobs);
     out.set_launches(totals.launches);
+    out.set_cpu_calls(totals.spared_gpu);
     out.set_queue_nanoseconds(absl::ToInt64Nanoseconds(totals.queued));
     out.set_copy_nanoseconds(absl::ToInt64Nanoseconds(totals.copy));
     out.set_kernel_nanoseconds(absl::ToInt64Nanoseconds(totals.kernel));

@@ -43,6 +43,7 @@ struct Metrics::Series {
   prometheus::Registry registry;
   std::array<std::array<prometheus::Counter*, kCodes.size()>, kOperations.size()> requests{};
   std::array<prometheus::Counter*, kRowStatuses.size()> rows{};
+  prometheus::Counter* cpu_requests = nullptr;
   std::array<prometheus::Histogram*, kStages.size()> stages{};
   std::vector<std::pair<prometheus::Gauge*, std::function<double()>>> gauges;
 };
@@ -65,6 +66,11 @@ Metrics::Metrics() : series_(std::make_unique<Series>()) {
   for (size_t status = 0; status < kRowStatuses.size(); ++status) {
     series_->rows[status] = &rows.Add({{"status", kRowStatuses[status]}});
   }
+  series_->cpu_requests = &prometheus::BuildCounter()
+                               .Name("logitd_cpu_requests_total")
+                               .Help("Requests that a server with a GPU ran on the CPU.")
+                               .Register(series_->registry)
+                               .Add({});
   for (size_t stage = 0; stage < kStages.size(); ++stage) {
     const auto& [name, help] = kStages[stage];
     series_->stages[stage] = &prometheus::BuildHistogram()
@@ -88,6 +94,8 @@ void Metrics::CountRows(absl::Span<const int32_t> statuses) {
     if (rows > 0) series_->rows[status]->Increment(static_cast<double>(rows));
   }
 }
+
+void Metrics::CountCpuRequest() { series_->cpu_requests->Increment(); }
 
 void Metrics::Observe(Stage stage, absl::Duration time) {
   series_->stages[static_cast<size_t>(stage)]->Observe(absl::ToDoubleSeconds(time));

@@ -28,6 +28,9 @@ class Metrics {
   // The LogitdRowStatus values of a served request.
   void CountRows(absl::Span<const int32_t> statuses);
 
+  // One that a server with a GPU ran on the CPU.
+  void CountCpuRequest();
+
   void Observe(Stage stage, absl::Duration time);
 
   // A value that is read at each scrape. Not while another thread may call Render.

@@ -156,6 +156,17 @@ TEST_P(BufferTest, CallsThatWaitTogetherKeepTheirOwnMasks) {
   }
 }
 
+TEST_P(BufferTest, OnlyALoneInlineRowIsKeptFromTheGpu) {
+  const std::vector<float> values = Noise(50'000);
+  const Buffer buffer = Holding(values);
+  const auto request = Parse<v1::SampleRequest>(kSeeded);
+  EXPECT_EQ(client_->Sample({.data = values.data(), .columns = 50'000}, request)->DebugString(),
+            client_->Sample({.data = buffer.data(), .columns = 50'000}, request)->DebugString());
+  const v1::GetInfoResponse info = client_->GetInfo().value();
+  EXPECT_EQ(info.totals().calls(), 2);
+  EXPECT_EQ(info.totals().cpu_calls(), info.backend() == "cuda" ? 1 : 0);
+}
+
 TEST_P(BufferTest, OneLargeMessageGivesWhatABufferGives) {
   const std::vector<float> values = Noise(4'000'000);
   const Buffer buffer = Holding(values);

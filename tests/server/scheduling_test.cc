@@ -146,6 +146,25 @@ TEST_F(SchedulingTest, SmallJobsPassLargeOnes) {
   EXPECT_EQ(waiting.get(), absl::OkStatus());
 }
 
+TEST_F(SchedulingTest, BesideAGpuTheCpuTakesOnlyLonePlainRows) {
+  Start({0, -1});
+  EXPECT_EQ(Submit(Row(8)).get(), absl::OkStatus());
+  EXPECT_EQ(gate_.arrivals(), 0);
+
+  constexpr int32_t kToken = 3;
+  std::vector<LogitdSampleCall> others(4, std::get<LogitdSampleCall>(Row(8)));
+  others[0].logits.columns = others[0].logits.row_stride = kLargeColumns;
+  others[1].shaping.output_ids = {.given = true, .ids = {&kToken}, .size = 1, .max_length = 1};
+  others[2].details = {.entropy = {.value = 1},
+                       .entropies = reinterpret_cast<float*>(arena_.Allocate(4))};
+  others[3].logits.rows = 2;
+  others[3].tokens.data = arena_.Allocate(8);
+  others[3].statuses = reinterpret_cast<int32_t*>(arena_.Allocate(8));
+  for (const LogitdSampleCall& call : others) EXPECT_EQ(Submit(call).get(), absl::OkStatus());
+  EXPECT_EQ(gate_.arrivals(), 4);
+  EXPECT_EQ(engine_->totals().spared_gpu, 1);
+}
+
 TEST_F(SchedulingTest, LogitsOnAGpuWaitForThatGpu) {
   Start({0, 1});
   gate_.Hold();

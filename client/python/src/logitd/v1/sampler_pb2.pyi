@@ -209,18 +209,20 @@ class TopKResponse(_message.Message):
     def __init__(self, indices: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., statuses: _Optional[_Iterable[_Union[_results_pb2.RowStatus, str]]] = ..., faults: _Optional[_Iterable[_Union[_results_pb2.RowFault, _Mapping]]] = ...) -> None: ...
 
 class Totals(_message.Message):
-    __slots__ = ["calls", "copy_nanoseconds", "kernel_nanoseconds", "launches", "queue_nanoseconds"]
+    __slots__ = ["calls", "copy_nanoseconds", "cpu_calls", "kernel_nanoseconds", "launches", "queue_nanoseconds"]
     CALLS_FIELD_NUMBER: _ClassVar[int]
     COPY_NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
+    CPU_CALLS_FIELD_NUMBER: _ClassVar[int]
     KERNEL_NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
     LAUNCHES_FIELD_NUMBER: _ClassVar[int]
     QUEUE_NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
     calls: int
     copy_nanoseconds: int
+    cpu_calls: int
     kernel_nanoseconds: int
     launches: int
     queue_nanoseconds: int
-    def __init__(self, calls: _Optional[int] = ..., launches: _Optional[int] = ..., queue_nanoseconds: _Optional[int] = ..., copy_nanoseconds: _Optional[int] = ..., kernel_nanoseconds: _Optional[int] = ...) -> None: ...
+    def __init__(self, calls: _Optional[int] = ..., launches: _Optional[int] = ..., queue_nanoseconds: _Optional[int] = ..., copy_nanoseconds: _Optional[int] = ..., kernel_nanoseconds: _Optional[int] = ..., cpu_calls: _Optional[int] = ...) -> None: ...
 
 class VerifyRequest(_message.Message):
     __slots__ = ["details", "draft_ids", "draft_probs", "logits", "seeding", "shaping"]
