@@ -94,7 +94,7 @@ def test_repeated_calls_follow_every_option_in_every_form(client, local, by_name
         names = {"none": [], "some": list(options)[seed % 2 :: 2], "all": list(options)}[by_name]
         step = {name: options[name] for name in names}
         params = logitd.Params(**{name: options[name] for name in options.keys() - step})
-        for _ in range(3):
+        for _ in range(6):  # From the fourth on, the extension may write the request.
             actual, expected = (s.sample(logits, params, **step) for s in (client, local))
             assert_same(arrays_of(actual), arrays_of(expected))
             assert actual.replay(4) == expected.replay(4)
@@ -115,6 +115,57 @@ def test_a_repeated_call_is_not_read_afresh(client, monkeypatch):
         monkeypatch.setattr(logitd._protocol, "Request", None)
     with pytest.raises(logitd.InvalidArgumentError, match="output_ids"):
         client.sample(logits, params, bitmask=mask, output_ids=[0.5])
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+@pytest.mark.parametrize("layout", ["matrix", "vector"])
+def test_the_extension_follows_arrays_that_stay_in_place(
+    client, local, monkeypatch, by_name, layout
+):
+    rng = np.random.default_rng(0)
+    logits, mask = client.buffers([(LOGITS.shape, np.float32), ((6, 32), np.int32)])
+    logits[:] = LOGITS
+    ids, counts = np.zeros((2, 6, 900), np.int32)
+    lengths, starts, index, top_k = np.zeros((4, 6), np.int64)
+    history = logitd.TokenLists(ids, lengths, counts=counts)
+    if layout == "vector":
+        history = logitd.TokenLists(ids.ravel(), lengths, starts, None, counts.ravel(), 900)
+    arrays = {"bitmask": mask, "mask_index": index, "output_ids": history, "top_k": top_k}
+    fixed = {"frequency_penalty": 0.5, "logprobs": 3, "kept_cap": 9, "errors": "return"}
+    params = logitd.Params(**fixed, **({} if by_name else arrays))
+    for step in range(12):
+        mask[:] = rng.integers(-(2**31), 2**31, mask.shape)
+        for array, end in ((ids, 1000), (counts, 4), (lengths, 901), (starts, 4500), (top_k, 300)):
+            array[:] = rng.integers(end, size=array.shape)
+        index[:] = rng.integers(-1, 6, 6)
+        if step == 11:
+            lengths[1:3] = -1, 901
+        with monkeypatch.context() as patch:
+            if step >= 3:
+                patch.setattr(logitd._repeat, "Encoder", None)
+            if 3 <= step < 11:
+                patch.setattr(logitd._repeat, "parse", None)
+            actual = client.sample(logits, params, offset=step, **(arrays if by_name else {}))
+        expected = local.sample(logits, **fixed, **arrays, **actual.replay(0))
+        assert_same(arrays_of(actual), arrays_of(expected))
+    assert actual.status.tolist() == [0, 1, 1, 0, 0, 0]
+
+
+def test_repeated_calls_need_no_extension(client, monkeypatch):
+    monkeypatch.setattr(logitd._program, "_program_class", lambda: None)
+    logits, mask = client.buffer(32, np.float32), np.zeros(1, np.int32)
+    params = logitd.Params()
+    for step in range(6):
+        mask[0] = 1 << step
+        assert client.sample(logits, params, bitmask=mask).tokens[0] == step
+
+
+def test_a_late_reply_is_not_taken_for_the_next_calls(client):
+    logits = client.buffer((64, 100_000), np.float32)
+    logits[:, 5] = 1
+    with pytest.raises(logitd.RpcError, match="DEADLINE_EXCEEDED"):
+        client.sample(logits, n=1024, timeout=0.01)
+    assert client.sample(logits[:1], top_k=1).tokens.tolist() == [5]
 
 
 def test_a_repeated_call_that_outgrows_a_message_is_split():

@@ -5,12 +5,13 @@ import os
 import shutil
 import socket
 import subprocess
+import threading
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from servers import ROOT
+from servers import ROOT, BlockingAsyncClient, running_server
 
 import logitd
 
@@ -54,6 +55,44 @@ def test_closed_client(target):
     client.close()
     with pytest.raises(logitd.RpcError, match="closed"):
         client.sample([0.0])
+
+
+@pytest.mark.parametrize("make", [logitd.Client, BlockingAsyncClient])
+def test_frequent_calls_share_a_stream_that_outlives_errors(make, target, monkeypatch):
+    monkeypatch.setattr(logitd._streams.Pool, "pays", lambda *_: True)
+    monkeypatch.setattr(logitd._streams, "_LIFE", 600)
+    monkeypatch.setattr(logitd._streams, "_LATENESS", 20)
+    with make(target) as client:
+        client.sample([0.0])
+        pool = getattr(client, "_client", client)._streams
+        (stream,) = pool._idle[0]
+        with pytest.raises(logitd.InvalidArgumentError, match="top_p"):
+            client.sample([0.0], top_p=2)
+        assert [client.sample(row, top_k=1).tokens[0] for row in np.eye(5)] == list(range(5))
+        assert pool._idle[0] == [stream]
+
+
+@pytest.mark.parametrize("make", [logitd.Client, BlockingAsyncClient])
+def test_calls_on_a_stream_meet_their_deadline_and_outlive_a_restart(make, tmp_path, monkeypatch):
+    monkeypatch.setattr(logitd._streams.Pool, "pays", lambda *_: True)
+    target = f"unix:{tmp_path}/socket"
+    with make(target) as client:
+        for _ in range(2):
+            with running_server(f"--listen={target}"):
+                assert client.sample([0.0, 1.0], top_k=1).tokens[0] == 1
+                with pytest.raises(logitd.RpcError, match="DEADLINE_EXCEEDED"):
+                    client.sample(np.zeros(10**6, np.float32), n=1024, timeout=0.005)
+                assert client.sample([1.0, 0.0], top_k=1).tokens[0] == 0
+
+
+def test_an_idle_streams_thread_ends_with_its_client(target):
+    before = set(threading.enumerate())
+    with logitd.Client(target) as client:
+        for _ in range(20):
+            client.sample([0.0])
+    for thread in set(threading.enumerate()) - before:
+        thread.join(60)
+        assert not thread.is_alive()
 
 
 def test_concurrent_async_calls(target):

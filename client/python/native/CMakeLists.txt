@@ -7,8 +7,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 logitd_layer(logitd_native_headers .)
 nanobind_add_module(logitd_native STABLE_ABI NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS
-  fields.cc module.cc)
-target_link_libraries(logitd_native PRIVATE logitd_native_headers logitd_cpu)
+  fields.cc module.cc program.cc)
+target_link_libraries(logitd_native PRIVATE logitd_native_headers logitd_cpu logitd_rules)
 target_compile_definitions(logitd_native PRIVATE
   LOGITD_VERSION="${PROJECT_VERSION}" LOGITD_HAS_CUDA=$<BOOL:${LOGITD_HAS_CUDA}>)
 if(LOGITD_HAS_CUDA)

@@ -203,6 +203,18 @@ void* Address(nb::handle array) {
   return view.size() == 0 ? nullptr : const_cast<void*>(view.data());
 }
 
+LogitdInts IntsOf(nb::handle array) {
+  LogitdInts ints;
+  Assign(ints, array);
+  return ints;
+}
+
+LogitdLists ListsOf(nb::handle lists) {
+  LogitdLists out;
+  Assign(out, lists);
+  return out;
+}
+
 Call EmptyCall(std::string_view operation) {
   if (operation == "sample") return LogitdSampleCall{};
   if (operation == "filter") return LogitdFilterCall{};

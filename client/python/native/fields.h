@@ -15,6 +15,9 @@ Call EmptyCall(std::string_view operation);
 void SetInputs(Call& call, const nanobind::dict& fields);
 void SetOutputs(Call& call, const nanobind::dict& arrays);
 
+LogitdInts IntsOf(nanobind::handle array);
+LogitdLists ListsOf(nanobind::handle lists);
+
 // The first element of a NumPy array or a torch tensor, or null for None.
 void* Address(nanobind::handle array);
 

@@ -1,4 +1,5 @@
-// logitd._native: validates a call and runs it on the CPU or on the caller's CUDA stream.
+// logitd._native: validates a call and runs it on the CPU or on the caller's CUDA stream. It
+// also speeds up the clients' repeated calls; see program.h.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -15,6 +16,7 @@
 
 #include "absl/status/status.h"
 #include "client/python/native/fields.h"
+#include "client/python/native/program.h"
 #include "kernels/api/validate.h"
 #include "kernels/cpu/backend.h"
 #if LOGITD_HAS_CUDA
@@ -175,6 +177,7 @@ void Define(nb::module_& module) {
   limits["max_top_k"] = int{LOGITD_MAX_TOP_K};
   module.attr("LIMITS") = limits;
 
+  DefineProgram(module);
   nb::class_<Cpu>(module, "Cpu").def(nb::init<int>()).def("name", &Cpu::Name);
   nb::class_<SharedCall> call(module, "Call");
   call.def(nb::init<std::string_view, const nb::dict&>())

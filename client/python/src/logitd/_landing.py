@@ -5,57 +5,75 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from logitd._fields import Array
-from logitd._memory import is_tensor, loaded_torch
+from logitd._memory import address_of, is_tensor, loaded_torch, packed_strides
 from logitd._operations import Outputs
-
-Arrays = dict[str, Array]
-# The NumPy arrays to fill, what the caller gets, and the step that puts the one into the other.
-Landing = tuple[Arrays, Arrays, Callable[[], Any]]
 
 _ALIGNMENT = 16
 
 
-def landing_for(source: Array, outputs: Outputs) -> Callable[[], Landing]:
-    layouts = [(name, output.shape, np.dtype(output.dtype)) for name, output in outputs.items()]
-    if getattr(source, "is_cuda", False):
-        return _GpuLanding(layouts, source.device)
-    convert = loaded_torch().from_numpy if is_tensor(source) else None
+class Place(NamedTuple):
+    """An output's part of the block that they all share."""
 
-    def on_host() -> Landing:
-        arrays = {name: np.empty(shape, dtype) for name, shape, dtype in layouts}
-        results = {name: convert(array) for name, array in arrays.items()} if convert else arrays
-        return arrays, results, tuple
-
-    return on_host
+    name: str
+    shape: tuple[int, ...]
+    dtype: Any
+    start: int  # In bytes.
+    size: int  # In elements.
 
 
-class _GpuLanding:
-    """The outputs share a block, so that one transfer from pinned memory delivers them all."""
+class Block(NamedTuple):
+    memory: Array  # On the host, to be filled.
+    address: int
+    results: dict[str, Array]  # What the caller gets.
+    deliver: Callable[[], Any]  # Puts the one into the other.
 
-    def __init__(self, layouts: list[tuple[str, tuple[int, ...], Any]], device: Any) -> None:
-        torch = loaded_torch()
-        self._places = []
-        size = 0
-        for name, shape, dtype in layouts:
-            strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-            view = (shape, strides, size // dtype.itemsize)
-            self._places.append((name, shape, dtype, size, getattr(torch, dtype.name), view))
-            size += -(-math.prod(shape) * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
-        self._dtypes = {place[4] for place in self._places}
-        self._pinned = functools.partial(torch.empty, size, dtype=torch.uint8, pin_memory=True)
-        self._block = functools.partial(torch.empty, size, dtype=torch.uint8, device=device)
 
-    def __call__(self) -> Landing:
-        pinned, block = self._pinned(), self._block()
-        memory = pinned.numpy()
-        typed = {dtype: block.view(dtype) for dtype in self._dtypes}
-        arrays, results = {}, {}
-        for name, shape, dtype, start, torch_dtype, view in self._places:
-            arrays[name] = np.ndarray(shape, dtype, memory, start)
-            results[name] = typed[torch_dtype].as_strided(*view)
-        return arrays, results, functools.partial(block.copy_, pinned, non_blocking=True)
+class Landing:
+    def __init__(self, source: Array, outputs: Outputs) -> None:
+        self.places = []
+        self._bytes = 0
+        for name, (shape, dtype, _) in outputs.items():
+            place = Place(name, shape, np.dtype(dtype), self._bytes, math.prod(shape))
+            self.places.append(place)
+            self._bytes += -(-place.size * place.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
+        self._torch: Any = loaded_torch() if is_tensor(source) else None
+        self._device = source.device if getattr(source, "is_cuda", False) else None
+        self._views = [
+            (
+                name,
+                getattr(self._torch, dtype.name),
+                shape,
+                packed_strides(shape),
+                start // dtype.itemsize,
+            )
+            for name, shape, dtype, start, _ in (self.places if self._device else ())
+        ]
+
+    def arrays(self, memory: Array) -> dict[str, Array]:
+        return {
+            name: np.ndarray(shape, dtype, memory, start)
+            for name, shape, dtype, start, _ in self.places
+        }
+
+    def new_block(self) -> Block:
+        torch = self._torch
+        if self._device is None:
+            memory = np.empty(self._bytes, np.uint8)
+            results = self.arrays(memory)
+            if torch is not None:
+                results = {name: torch.from_numpy(array) for name, array in results.items()}
+            return Block(memory, address_of(memory), results, tuple)
+        pinned = torch.empty(self._bytes, dtype=torch.uint8, pin_memory=True)
+        block = torch.empty(self._bytes, dtype=torch.uint8, device=self._device)
+        typed, results = {}, {}
+        for name, dtype, shape, strides, first in self._views:
+            if dtype not in typed:
+                typed[dtype] = block.view(dtype)
+            results[name] = typed[dtype].as_strided(shape, strides, first)
+        deliver = functools.partial(block.copy_, pinned, non_blocking=True)
+        return Block(pinned.numpy(), pinned.data_ptr(), results, deliver)

@@ -49,6 +49,10 @@ def to_numpy(array: Array) -> Array:
     return (array.detach().view(loaded_torch().int16) if bfloat16 else array).numpy(force=True)
 
 
+def packed_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 class Memory(Protocol):
     def view(self, array: Array) -> Array | None:
         """The caller's array without a copy, or None if it is somewhere else."""
@@ -121,7 +125,7 @@ class CudaMemory:
     def allocator(self, shape: tuple[int, ...], dtype: str) -> Callable[[], Array]:
         torch, index = self._torch, self.index
         torch_dtype = getattr(torch, dtype)
-        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        strides = packed_strides(shape)
         # Inductor's allocator takes half the time of torch.empty, but knows only the current GPU.
         on_current, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
 

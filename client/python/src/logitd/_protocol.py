@@ -19,14 +19,14 @@ from logitd._operations import SAMPLE, VERIFY, Operation, flatten_chains, second
 from logitd._reader import SCORES, read_shared
 from logitd._region import Region, new_buffers
 from logitd._repeat import new_repeat, repeat_key
-from logitd._reply import read_reply
+from logitd._reply import outcome, parse, read_reply
 from logitd._request import NO_PARAMS, Request
 from logitd._split import Piece, split
-from logitd.errors import InvalidArgumentError, RpcError, error_for
+from logitd._streams import CONNECTIONS, Share
+from logitd.errors import InvalidArgumentError, RpcError
 from logitd.results import Info, SampleResult
 from logitd.v1 import sampler_pb2
 
-CONNECTIONS = 4
 _PIECE_BYTES = 4 << 20
 _MAX_REPEATS = 1024
 _METHODS = {"sample": "Sample", "filter": "Filter", "top_k": "TopK", "verify": "Verify"}
@@ -41,7 +41,7 @@ class Unary(NamedTuple):
 class Spread(NamedTuple):
     """The StreamRequests for each connection. Its answer is all the replies that came."""
 
-    shares: list[Iterator[bytes]]
+    shares: list[Share]
     timeout: float
 
 
@@ -60,20 +60,19 @@ def _members(message: Any) -> dict[str, Any]:
 
 
 def _send_inline(encoders: list[_wire.Encoder], deadline: float) -> Exchange:
-    """A lone request goes as a unary call, which in grpcio costs less than a stream's threads."""
+    """What the streams leave unanswered goes as unary calls, which gRPC retries."""
+    numbered = list(enumerate(encoders, 1))
+    shares = [
+        Share((encoder.enveloped(number) for number, encoder in own), len(own))
+        for first in range(CONNECTIONS)
+        if (own := numbered[first::CONNECTIONS])
+    ]
     replies = {}
-    if len(encoders) > 1:
-        numbered = list(enumerate(encoders, 1))
-        shares: list[Iterator[bytes]] = [
-            (encoder.enveloped(number) for number, encoder in numbered[first::CONNECTIONS])
-            for first in range(min(len(encoders), CONNECTIONS))
-        ]
+    if shares:
         for reply in (yield Spread(shares, deadline - time.monotonic())):
-            if not reply.HasField("error"):
-                replies[reply.id] = getattr(reply, encoders[0].name)
-            elif reply.error.code != grpc.StatusCode.UNAVAILABLE.value[0]:
-                raise error_for(reply.error.code, reply.error.message)
-    for number, encoder in enumerate(encoders, 1):
+            if reply.error.code != grpc.StatusCode.UNAVAILABLE.value[0]:
+                replies[reply.id] = outcome(reply, encoders[0].name)
+    for number, encoder in numbered:
         if number not in replies:
             method = _METHODS[encoder.name]
             replies[number] = yield Unary(method, encoder.serialize(), deadline - time.monotonic())
@@ -81,7 +80,12 @@ def _send_inline(encoders: list[_wire.Encoder], deadline: float) -> Exchange:
 
 
 def _send_shared(encoders: list[_wire.Encoder], region: Region, deadline: float) -> list[Any]:
-    return [region.exchange(encoder, deadline - time.monotonic())[0] for encoder in encoders]
+    replies = []
+    for encoder in encoders:
+        timeout = deadline - time.monotonic()
+        reply, _ = region.exchange(encoder.enveloped(), encoder.logit_bytes, timeout)
+        replies.append(parse(reply, encoder.name))
+    return replies
 
 
 class Protocol:

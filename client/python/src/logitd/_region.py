@@ -20,14 +20,10 @@ import numpy as np
 from logitd._driver import Gpu
 from logitd._fields import Array
 from logitd._memory import address_of, loaded_torch
-from logitd._wire import Encoder
 from logitd.errors import InvalidArgumentError, RpcError, error_for
 from logitd.v1 import sampler_pb2
 
 _SIZE = struct.Struct("<I")
-# A message's size, and then the tag and the one byte of a StreamRequest's ID.
-_START = struct.Struct("<IBB")
-_ID_TAG = sampler_pb2.StreamRequest.ID_FIELD_NUMBER << 3
 _READ_BYTES = 1 << 16
 _ALIGNMENT = 256
 _DEVICES = 'device is "cpu", or with torch dtypes also "cuda"'
@@ -52,18 +48,21 @@ class Region:
         weakref.finalize(self, _release, self._socket, self._undo).atexit = False
         self._lock = threading.Lock()
         self._unread = bytearray()
-        self._last_id = 0
+        self._number, self._id, self._is_owed = 0, b"", True
         self._was_quick = True
-        self._poller = select.poll()
-        self._poller.register(self._socket, select.POLLIN)
+        self._poll_until, self._deadline = 0.0, time.perf_counter() + timeout
+        self._readable, self._writable = select.poll(), select.poll()
+        self._readable.register(self._socket, select.POLLIN)
+        self._writable.register(self._socket, select.POLLOUT)
         self._socket.settimeout(timeout)
         uuid = gpu.uuid if gpu and on_gpu else b""
         request = sampler_pb2.OpenRegionRequest(bytes=size, on_gpu=on_gpu, gpu_uuid=uuid)
         try:
             self._socket.connect(path)
-            self._send(_SIZE.pack(request.ByteSize()) + request.SerializeToString())
+            self._send(b"", request.SerializeToString())
             first, descriptors, _, _ = socket.recv_fds(self._socket, _READ_BYTES, 1)
             try:
+                self._socket.setblocking(False)
                 self._unread += first
                 self._map(sampler_pb2.OpenRegionResponse.FromString(self._receive()), descriptors)
             finally:
@@ -99,59 +98,79 @@ class Region:
             self.gpu.synchronize()
 
     def exchange(
-        self, request: Encoder, timeout: float, meanwhile: Callable[[], Any] = tuple
-    ) -> tuple[Any, Any]:
-        """The operation's reply, and the result of what is done while the server works.
+        self, request: bytes, logit_bytes: int, timeout: float, meanwhile: Callable[[], Any] = tuple
+    ) -> tuple[bytes, Any]:
+        """Sends a StreamRequest that lacks its ID. Gives the reply, and the result of `meanwhile`.
 
         For as long as a server with no queue needs, it polls instead of sleeping, unless the last
         call took longer.
         """
-        header = request.header()
-        if timeout <= 0 or not self._lock.acquire(timeout=timeout):
+        start = time.perf_counter()
+        if timeout <= 0 or not self._lock.acquire(True, timeout):
             raise RpcError("DEADLINE_EXCEEDED", "Deadline Exceeded")
         try:
-            if self._socket.gettimeout() != timeout:
-                self._socket.settimeout(timeout)
-            self._last_id = number = self._last_id % 127 + 1
-            start = _START.pack(2 + len(header) + request.size, _ID_TAG, number)
-            self._send(b"".join([start, header, *request.parts]))
-            quick = 500e-6 if self._on_gpu else 150e-6 + request.logit_bytes / 32e9
-            until = time.perf_counter() + quick
+            quick = (
+                start
+                + (500e-6 if self._on_gpu else 150e-6 + logit_bytes / 32e9)
+                + len(request) / 1e9
+            )
+            self._poll_until = quick if self._was_quick else 0
+            self._deadline = start + timeout
+            if self._is_owed:  # A call that was cut short will yet be answered, under the last ID.
+                self._number += 1
+                self._id = sampler_pb2.StreamRequest(id=self._number).SerializeToString()
+            self._is_owed = True
+            self._send(self._id, request)
             done = meanwhile()
-            while self._was_quick and time.perf_counter() < until and not self._poller.poll(0):
-                os.sched_yield()
-            # Calls that were interrupted have left their replies here.
-            reply = sampler_pb2.StreamResponse.FromString(self._receive())
-            while reply.id not in (number, 0):
-                reply = sampler_pb2.StreamResponse.FromString(self._receive())
-            self._was_quick = time.perf_counter() < until
+            reply = self._receive()
+            # The ID comes first. A reply without one is for a request that could not be read.
+            while not reply.startswith(self._id) and reply.startswith(self._id[:1]):
+                reply = self._receive()
+            self._is_owed = False
+            self._was_quick = time.perf_counter() < quick
         except TimeoutError:
             raise RpcError("DEADLINE_EXCEEDED", "Deadline Exceeded") from None
         except OSError as error:
             raise RpcError("UNAVAILABLE", f"the buffer's server is gone: {error}") from None
         finally:
             self._lock.release()
-        if reply.HasField("error"):
-            raise error_for(reply.error.code, reply.error.message)
-        return getattr(reply, request.name), done
+        return reply, done
 
-    def _send(self, message: bytes) -> None:
+    def _await(self, poller: select.poll) -> None:
+        while not poller.poll(0):
+            now = time.perf_counter()
+            if now >= self._deadline:
+                raise TimeoutError("timed out")
+            if now < self._poll_until:
+                os.sched_yield()
+            elif poller.poll(min(self._deadline - now, 3600) * 1000):
+                return
+
+    def _send(self, start: bytes, rest: bytes) -> None:
+        """One message, in two parts."""
+        start = _SIZE.pack(len(start) + len(rest)) + start
+        part: bytes | memoryview
         try:
-            self._socket.sendall(message)
+            for part in (start + rest,) if len(rest) < _READ_BYTES else (start, rest):
+                while part:
+                    try:
+                        sent = self._socket.send(part)
+                    except BlockingIOError:
+                        self._await(self._writable)
+                        continue
+                    part = b"" if sent == len(part) else memoryview(part)[sent:]
         except BaseException:
             self._socket.close()  # Half a message may have gone.
             raise
 
     def _receive(self) -> bytes:
         unread = self._unread
-        if not unread:
-            first = self._socket.recv(_READ_BYTES)
-            if len(first) >= 4 and len(first) == 4 + _SIZE.unpack_from(first)[0]:
-                return first[4:]
-            unread += first
         while len(unread) < 4 or len(unread) < (end := 4 + _SIZE.unpack_from(unread)[0]):
+            self._await(self._readable)
             if not (more := self._socket.recv(_READ_BYTES)):
                 raise ConnectionResetError("the connection has ended")
+            if not unread and len(more) >= 4 and len(more) == 4 + _SIZE.unpack_from(more)[0]:
+                return more[4:]
             unread += more
         message = bytes(unread[4:end])
         del unread[:end]

@@ -10,11 +10,31 @@ from logitd._fields import Array
 from logitd._request import Request
 from logitd._split import Piece
 from logitd._wire import DTYPES
+from logitd.errors import error_for
+from logitd.v1 import sampler_pb2
 
 _HOST_DTYPES = {code: np.dtype(name.replace("bfloat16", "int16")) for name, code in DTYPES.items()}
 _INTEGERS = {"tokens": "token_ids", "counts": "accepted", "status": "statuses"}
 _OWN_TENSORS = frozenset(["logits", "indices", "values"])
 _DETAILS = {"logprobs": "token_logprobs", "entropy": "entropies"}
+
+
+def path_of(name: str) -> tuple[str, ...]:
+    """Where an output is in a reply."""
+    if name in _INTEGERS:
+        return (_INTEGERS[name],)
+    return (name, "raw") if name in _OWN_TENSORS else ("details", _DETAILS.get(name, name), "raw")
+
+
+def parse(reply: bytes, operation: str) -> Any:
+    """The operation's reply in a StreamResponse."""
+    return outcome(sampler_pb2.StreamResponse.FromString(reply), operation)
+
+
+def outcome(reply: sampler_pb2.StreamResponse, operation: str) -> Any:
+    if reply.HasField("error"):
+        raise error_for(reply.error.code, reply.error.message)
+    return getattr(reply, operation)
 
 
 def read_output(reply: Any, name: str, padding: float, target: Array) -> None:

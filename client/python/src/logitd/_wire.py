@@ -42,17 +42,17 @@ _PATHS = {
 # The server works these out for itself, or has no use for them.
 _WIDTHS = {"chains", "draws", "kept_width", "output_stride", "sequences", "top_width", "width"}
 _NOT_SENT = _WIDTHS | {"failed_token", "has_threshold"}
-_RAW = tensor_pb2.Tensor.RAW_FIELD_NUMBER
-_ROWS = parameters_pb2.RealParameter.ROWS_FIELD_NUMBER
+RAW = tensor_pb2.Tensor.RAW_FIELD_NUMBER
+ROWS = parameters_pb2.RealParameter.ROWS_FIELD_NUMBER
 _WORDS = parameters_pb2.Bitmask.WORDS_FIELD_NUMBER
-_LIST_TENSORS = [
+LIST_TENSORS = [
     (name, parameters_pb2.IdLists.DESCRIPTOR.fields_by_name[name].number)
     for name in ("ids", "biases", "counts")
 ]
-_ENVELOPES = {
+ENVELOPES = {
     name: (sampler_pb2.StreamRequest.DESCRIPTOR.fields_by_name[name].number,) for name in _REQUESTS
 }
-_ENVELOPE_BYTES = 16
+ENVELOPE_BYTES = 16
 _REPLY_OVERHEAD = 32 << 10
 # Less unused room than this costs more to cut off than to send.
 _SPARE_BYTES = 8 << 10
@@ -70,7 +70,7 @@ class _Slot(NamedTuple):
 
 
 @functools.cache
-def _slot(operation: str, name: str) -> _Slot:
+def slot(operation: str, name: str) -> _Slot:
     """A parameter's member is its `value`. Tensors, masks and lists have none."""
     message: Any = _REQUESTS[operation]()
     members = message.DESCRIPTOR.fields_by_name
@@ -95,25 +95,25 @@ def _slot(operation: str, name: str) -> _Slot:
 
 
 @functools.lru_cache(_KEPT_HEADERS)
-def _header(path: Path, length: int) -> bytes:
+def header(path: Path, length: int) -> bytes:
     """The tags and lengths that put that many bytes at the path."""
-    header = bytearray()
+    prefix = bytearray()
     for number in reversed(path):
         own = bytearray()
-        for value in (number << 3 | 2, length + len(header)):
+        for value in (number << 3 | 2, length + len(prefix)):
             while value > 0x7F:
                 own.append(value & 0x7F | 0x80)
                 value >>= 7
             own.append(value)
-        header[:0] = own
-    return bytes(header)
+        prefix[:0] = own
+    return bytes(prefix)
 
 
 @functools.lru_cache(_KEPT_HEADERS)
 def _tensor_header(path: Path, dtype: str, shape: tuple[int, ...], length: int) -> bytes:
     tensor = tensor_pb2.Tensor(dtype=DTYPES[dtype], shape=shape)
-    inner: bytes = tensor.SerializeToString() + _header((_RAW,), length)
-    return _header(path, len(inner) + length) + inner
+    inner: bytes = tensor.SerializeToString() + header((RAW,), length)
+    return header(path, len(inner) + length) + inner
 
 
 @functools.lru_cache(_KEPT_HEADERS)
@@ -123,7 +123,7 @@ def _region_tensor(path: Path, layout: tuple[Any, ...], offset: int, size: int) 
     tensor: bytes = tensor_pb2.Tensor(
         dtype=DTYPES[dtype], shape=(rows, columns), row_stride=row_stride, region=span
     ).SerializeToString()
-    return _header(path, len(tensor)) + tensor
+    return header(path, len(tensor)) + tensor
 
 
 def _compact(lists: Lists) -> Lists:
@@ -152,7 +152,7 @@ def _narrow(lists: Lists) -> Lists:
         return lists
     arrays: Fields = {
         name: np.ascontiguousarray(array[:, :used])
-        for name, _ in _LIST_TENSORS
+        for name, _ in LIST_TENSORS
         if (array := getattr(lists, name)) is not None
     }
     return lists._replace(**arrays)
@@ -173,7 +173,7 @@ class Encoder:
         self.size = 0
         self.logit_bytes = self.region_bytes = 0  # In the region: the logits, and all else.
         self.stale = False
-        if "mask_index" in fields and "bitmask" in fields:
+        if has_pool(fields):
             fields = fields | _used_masks(fields["bitmask"], fields["mask_index"])
         for field, value in fields.items():
             if field not in _NOT_SENT:
@@ -187,22 +187,18 @@ class Encoder:
 
     def message_bytes(self) -> int:
         """What counts against the server's max_message_bytes."""
-        return max(self.size + _ENVELOPE_BYTES, self.logit_bytes, self.region_bytes)
+        return max(self.size + ENVELOPE_BYTES, self.logit_bytes, self.region_bytes)
 
     def serialize(self) -> bytes:
         return b"".join(self.parts)
 
-    def header(self) -> bytes:
-        """What makes the parts a StreamRequest that lacks its ID."""
-        return _header(_ENVELOPES[self.name], self.size)
-
-    def enveloped(self, number: int) -> bytes:
+    def enveloped(self, number: int = 0) -> bytes:
         """As a StreamRequest with that ID."""
-        start = sampler_pb2.StreamRequest(id=number).SerializeToString()
-        return b"".join([start, self.header(), *self.parts])
+        start = sampler_pb2.StreamRequest(id=number).SerializeToString() if number else b""
+        return b"".join([start, header(ENVELOPES[self.name], self.size), *self.parts])
 
     def _put(self, name: str, value: Any) -> None:
-        path, message, member = _slot(self.name, name)
+        path, message, member = slot(self.name, name)
         kind = type(value)
         if kind is Matrix:
             self._put_matrix((*path, _WORDS) if value.dtype == "int32" else path, name, value)
@@ -222,15 +218,15 @@ class Encoder:
 
     def _put_message(self, path: Path, message: Any) -> None:
         content = message.SerializeToString()
-        self._put_bytes(_header(path, len(content)) + content)
+        self._put_bytes(header(path, len(content)) + content)
 
     def _put_bytes(self, part: bytes) -> None:
         self.parts.append(part)
         self.size += len(part)
 
-    def _put_array(self, header: bytes, array: Array) -> None:
-        self.parts += (header, array) if array.flags.c_contiguous else (header, *array)
-        self.size += len(header) + array.nbytes
+    def _put_array(self, prefix: bytes, array: Array) -> None:
+        self.parts += (prefix, array) if array.flags.c_contiguous else (prefix, *array)
+        self.size += len(prefix) + array.nbytes
 
     def _put_matrix(self, path: Path, name: str, matrix: Matrix) -> None:
         array, dtype, rows, columns, row_stride = matrix
@@ -254,7 +250,7 @@ class Encoder:
         if member.type == member.TYPE_FIXED64 and rows.itemsize != 8:
             rows, self.stale = rows.astype(np.int64), True
         if member.type in (member.TYPE_FLOAT, member.TYPE_FIXED64):  # Packed, they are the array.
-            self._put_array(_header((*path, _ROWS), rows.nbytes), rows)
+            self._put_array(header((*path, ROWS), rows.nbytes), rows)
         else:
             self.stale = True
             rows = rows.astype(bool) if member.type == member.TYPE_BOOL else rows
@@ -275,11 +271,11 @@ class Encoder:
         if by_row:
             self.stale = True
             self._put_message(path, parameters_pb2.IdLists(**by_row))
-        for name, number in _LIST_TENSORS:
+        for name, number in LIST_TENSORS:
             if (array := getattr(lists, name)) is not None:
                 dtype = dtype_name(array.dtype)
-                header = _tensor_header((*path, number), dtype, array.shape, array.nbytes)
-                self._put_array(header, array)
+                prefix = _tensor_header((*path, number), dtype, array.shape, array.nbytes)
+                self._put_array(prefix, array)
 
 
 def encode(request: Request, fields: Fields, region: range | None) -> Encoder:
@@ -288,10 +284,14 @@ def encode(request: Request, fields: Fields, region: range | None) -> Encoder:
     return Encoder(request.operation.name, region, fields)
 
 
+def has_pool(fields: Fields) -> bool:
+    """Whether there are more masks than rows, on the host. Only those that rows name are sent."""
+    if "mask_index" not in fields or (bitmask := fields.get("bitmask")) is None:
+        return False
+    return bitmask.rows > max(len(fields["mask_index"]), 1) and type(bitmask.array) is np.ndarray
+
+
 def _used_masks(bitmask: Matrix, index: Array) -> Fields:
-    """Of a pool on the host with more masks than there are rows, sends those that rows name."""
-    if bitmask.rows <= max(len(index), 1) or not isinstance(bitmask.array, np.ndarray):
-        return {}
     named = (index >= 0) & (index < bitmask.rows)
     used = np.union1d(index[named], [0])
     return {

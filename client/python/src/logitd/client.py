@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import grpc
 
 from logitd._fields import Array
 from logitd._operations import FILTER, SAMPLE, TOP_K, VERIFY, Operation
-from logitd._protocol import CONNECTIONS, Exchange, Protocol, Shared, Spread, Unary
+from logitd._protocol import Exchange, Protocol, Shared, Spread, Unary
+from logitd._streams import CONNECTIONS, AsyncStream, Pool, Stream
 from logitd.channel import Credentials, Dialer
 from logitd.results import Info
 from logitd.sampler import Sampler
@@ -58,35 +58,11 @@ def _stub(channel: Any) -> Any:
     return stub_class(_SerializedRequests(channel))
 
 
-@contextlib.contextmanager
-def _streams(channels: Sequence[Any], errand: Spread) -> Iterator[list[Any]]:
-    """A stream for each share of the errand, cancelled on exit."""
-    streams = [
-        _stub(channel).Stream(share, timeout=errand.timeout)
-        for channel, share in zip(channels, errand.shares, strict=False)
-    ]
-    try:
-        yield streams
-    finally:
-        for stream in streams:
-            stream.cancel()
-
-
-@contextlib.contextmanager
-def _unless_unavailable() -> Iterator[None]:
-    """What such a stream leaves unanswered is sent again."""
-    try:
-        yield
-    except grpc.RpcError as error:
-        if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
-            raise
-
-
 class Client(Sampler):
     """Calls the server at `target`: "host:port" or "unix:path".
 
     `timeout` is each call's deadline in seconds, unless the call passes its own. A batch beyond the
-    server's limits is sent in pieces, with the same result. Calls take turns over all the addresses
+    server's limits is sent in pieces, with the same result. Calls are spread over all the addresses
     of the target, and are retried when one is unavailable.
     """
 
@@ -101,8 +77,9 @@ class Client(Sampler):
         self._dialer = Dialer(target, credentials)
         self._channel = self._dialer.open(grpc)
         self._stub = _stub(self._channel)
-        # They connect when a large batch first needs them.
+        # They connect when a call first needs them.
         self._spare = [self._dialer.open(grpc, for_streams=True) for _ in range(CONNECTIONS)]
+        self._streams = Pool(Stream, [_stub(channel) for channel in self._spare])
 
     def buffer(self, shape: int | Sequence[int], dtype: Any, device: Any = "cpu") -> Array:
         """A zeroed array in memory that is shared with a server on this machine.
@@ -150,14 +127,13 @@ class Client(Sampler):
             return getattr(self._stub, errand.method)(errand.request, timeout=errand.timeout)
         if isinstance(errand, Shared):
             return errand.work()
-        replies = []
-        # gRPC gives each stream a thread that takes its requests.
-        with _streams(self._spare, errand) as streams:
-            for stream in streams:
-                with _unless_unavailable():
-                    for reply in stream:
-                        replies.append(reply)
-        return replies
+        if not self._streams.pays(*errand):
+            return []
+        with self._streams.borrow(len(errand.shares), errand.timeout) as streams:
+            pairs = list(zip(streams, errand.shares, strict=True))
+            for stream, share in pairs:
+                stream.send(share)
+            return [reply for stream, share in pairs for reply in stream.receive(share)]
 
 
 class AsyncClient:
@@ -180,6 +156,7 @@ class AsyncClient:
         self._channel: Any = None
         self._stub: Any = None
         self._spare: list[Any] = []
+        self._streams = Pool(AsyncStream, [])
 
     async def buffer(self, shape: int | Sequence[int], dtype: Any, device: Any = "cpu") -> Array:
         """See `Client.buffer`."""
@@ -247,6 +224,7 @@ class AsyncClient:
             self._spare = [
                 self._dialer.open(grpc.aio, for_streams=True) for _ in range(CONNECTIONS)
             ]
+            self._streams = Pool(AsyncStream, [_stub(channel) for channel in self._spare])
             self._loop, self._stub = loop, _stub(self._channel)
         return self._stub
 
@@ -269,10 +247,10 @@ class AsyncClient:
             return await getattr(stub, errand.method)(errand.request, timeout=errand.timeout)
         if isinstance(errand, Shared):
             return await asyncio.to_thread(errand.work)
-        replies = []
-        with _streams(self._spare, errand) as streams:
-            for stream in streams:
-                with _unless_unavailable():
-                    async for reply in stream:
-                        replies.append(reply)
-        return replies
+        if not self._streams.pays(*errand):
+            return []
+        with self._streams.borrow(len(errand.shares), errand.timeout) as streams:
+            exchanges = list(map(AsyncStream.exchange, streams, errand.shares))
+            if len(exchanges) == 1:
+                return await exchanges[0]
+            return [reply for replies in await asyncio.gather(*exchanges) for reply in replies]
