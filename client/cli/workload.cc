@@ -11,7 +11,6 @@
 namespace logitd::cli {
 namespace {
 
-constexpr int kDistinctRows = 16;
 constexpr int kDistinctRequests = 32;
 constexpr int kHistory = 512;
 

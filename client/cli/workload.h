@@ -11,6 +11,9 @@
 
 namespace logitd::cli {
 
+// A batch repeats them.
+inline constexpr int kDistinctRows = 16;
+
 class Workload {
  public:
   // Zipf-like bf16 rows. Plain ones use top-k 50 and top-p 0.9; mixed ones differ in their

@@ -10,6 +10,7 @@ import statistics
 import sys
 import time
 
+import numpy as np
 import torch
 
 import logitd
@@ -32,10 +33,8 @@ def run_for(call, seconds):
 
 @functools.cache
 def zipf_rows(rows):
-    ranks = torch.arange(1, COLUMNS + 1).log()
-    exponents = 1.1 + 1.4 * torch.rand(16, 1)
-    distinct = (20 - exponents * ranks + torch.randn(16, COLUMNS)).bfloat16()
-    return distinct[torch.arange(rows) % 16]
+    bits = np.fromfile(os.environ["LOGITD_ROWS"], np.int16).reshape(-1, COLUMNS)
+    return torch.from_numpy(bits[np.arange(rows) % len(bits)]).view(torch.bfloat16)
 
 
 @functools.cache
@@ -69,7 +68,7 @@ def subject(client, line):
             scratch.add_(1)
         return client.sample(logits, params, offset=next(steps), **options)
 
-    for step in range(2):
+    for step in range(6):  # The client prepares itself over the first few.
         expected = client.sample(source, params, offset=step, **sent)
         assert call().tokens.tolist() == expected.tokens.tolist()
     return call

@@ -1,4 +1,5 @@
 // Times a whole Sample call on each path, beside what moving its logits costs at the least.
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -6,7 +7,9 @@
 #include <deque>
 #include <filesystem>
 #include <fstream>
+#include <random>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "absl/flags/flag.h"
@@ -15,12 +18,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "logitd/client.h"
+#include "client/cli/workload.h"
 #include "tests/bench/call/floors.h"
 #include "tests/bench/call/paths.h"
 
 ABSL_FLAG(std::string, json, "", "Also write the times to this file.");
-ABSL_FLAG(uint16_t, rounds, 11, "How many turns each line gets.");
+ABSL_FLAG(uint16_t, rounds, 15, "How many turns each line gets.");
 ABSL_FLAG(std::string, python, "",
           "A shell command that runs tests/python/bench_paths.py, for Python's lines.");
 ABSL_FLAG(std::string, then, "",
@@ -29,9 +32,14 @@ ABSL_FLAG(std::string, then, "",
 namespace logitd::bench {
 namespace {
 
+using Workers = std::vector<const Worker*>;
+
+// A process keeps what pace gRPC's threads have fallen into, so those lines have several.
+constexpr int kGrpcProcesses = 3;
+
 struct Line {
   std::string name;
-  const Worker* worker = nullptr;
+  Workers workers;  // They take the rounds in turn.
   std::string subject;
   // The most that it may take for that one of kBatches, from other lines; 0 where there is none.
   std::function<double(size_t)> target = [](size_t) { return 0; };
@@ -66,10 +74,20 @@ Server AwaitStart(const Child& child) {
   return {};
 }
 
+// Puts the workload's distinct rows in the file $LOGITD_ROWS, so that Python samples the same.
+void ShareRows() {
+  const cli::Workload workload(cli::kDistinctRows, kColumns, /*is_mixed=*/false);
+  const wire::TensorView rows = workload.LogitsOf(0);
+  const int file = memfd_create("rows", 0);
+  Check(write(file, rows.data, rows.PackedBytes()) == rows.PackedBytes(), "cannot share the rows");
+  setenv("LOGITD_ROWS", absl::StrCat("/proc/self/fd/", file).c_str(), 1);
+}
+
 class Table {
  public:
   explicit Table(const Server& server) : address_(server.address) {
     if (const std::string command = absl::GetFlag(FLAGS_python); !command.empty()) {
+      ShareRows();
       python_ = &workers_.emplace_back(command);
     }
     if (server.has_gpu) gpu_ = &workers_.emplace_back(GpuFloors);
@@ -86,13 +104,22 @@ class Table {
               {"masks", "history", "logprobs"});
   }
 
-  // The lines take turns, so that a change in the machine's pace falls on them all.
+  // The lines take turns in a new order each round, so that a change in the machine's pace falls on
+  // them all.
   void Measure(int rounds) {
+    std::vector<Line*> order;
+    for (Line& line : lines_) order.push_back(&line);
+    std::mt19937 random(1);
     for (size_t batch = 0; batch < kBatches.size(); ++batch) {
-      for (int round = -1; round < rounds; ++round) {
-        for (Line& line : lines_) {
-          const double time = line.worker->Time(line.subject, kBatches[batch]);
-          if (round >= 0) line.rounds[batch].push_back(time);
+      for (const Line& line : lines_) {
+        for (const Worker* worker : line.workers)
+          std::ignore = worker->Time(line.subject, kBatches[batch]);
+      }
+      for (int round = 0; round < rounds; ++round) {
+        std::ranges::shuffle(order, random);
+        for (Line* line : order) {
+          const Worker& worker = *line->workers[round % line->workers.size()];
+          line->rounds[batch].push_back(worker.Time(line->subject, kBatches[batch]));
         }
       }
     }
@@ -101,38 +128,45 @@ class Table {
   [[nodiscard]] const std::deque<Line>& lines() const { return lines_; }
 
  private:
-  Line& Add(const std::string& name, const Worker* worker, const std::string& subject = "") {
-    return lines_.emplace_back(Line{.name = name, .worker = worker, .subject = subject});
+  Line& Add(const std::string& name, const Workers& workers, const std::string& subject = "") {
+    return lines_.emplace_back(Line{.name = name, .workers = workers, .subject = subject});
   }
 
-  const Line* GpuFloor(const char* name) { return gpu_ ? &Add(name, gpu_, name) : nullptr; }
+  const Line* GpuFloor(const char* name) { return gpu_ ? &Add(name, {gpu_}, name) : nullptr; }
 
-  const Worker* NewClient(int connections = ClientOptions().connections) {
-    return &workers_.emplace_back([&] { return Paths(address_, connections); });
+  Workers Start(const std::function<Subjects()>& start, int count = kGrpcProcesses) {
+    Workers started(count);
+    for (const Worker*& worker : started) worker = &workers_.emplace_back(start);
+    return started;
+  }
+
+  [[nodiscard]] std::function<Subjects()> Client(
+      int connections = ClientOptions().connections) const {
+    return [=, this] { return Paths(address_, connections); };
   }
 
   void AddInline(const Line* kernel, const Line* copy) {
-    const Line* stock = &Add("stock gRPC", &workers_.emplace_back(StockGrpc));
-    const Line* raw = &Add("raw gRPC stream", &workers_.emplace_back(RawGrpc));
-    Add("plain TCP socket", &workers_.emplace_back(PlainSocket));
+    const Line* stock = &Add("stock gRPC", Start(StockGrpc));
+    const Line* raw = &Add("raw gRPC stream", Start(RawGrpc));
+    Add("plain TCP socket", Start(PlainSocket, 1));
     const auto target = [=](size_t i) {
       const double near_floor = 1.15 * ((*raw)[i] + (copy ? (*copy)[i] + (*kernel)[i] : 0));
       if (kBatches[i] == 1) return std::max((*stock)[i] / 2, near_floor);
       return kBatches[i] >= 64 ? (*stock)[i] / 2 : 0;
     };
-    Add("C++ generated stub", NewClient(), "generated");
-    Add("C++ inline, 1 connection", NewClient(1), "inline").target = target;
-    Add("C++ inline", NewClient(), "inline").target = target;
-    if (python_ != nullptr) Add("Python inline", python_, "inline");
+    Add("C++ generated stub", Start(Client(), 1), "generated");
+    Add("C++ inline, 1 connection", Start(Client(1)), "inline").target = target;
+    Add("C++ inline", Start(Client()), "inline").target = target;
+    if (python_ != nullptr) Add("Python inline", {python_}, "inline");
   }
 
   void AddShared(const std::string& path, const std::function<double(size_t)>& target,
                  const std::vector<std::string>& extras) {
-    const Worker* client = NewClient();
+    const Workers client = Start(Client(), 1);
     const auto add = [&](const std::string& subject) -> Line& {
       Line& line = Add("C++ " + subject, client, subject);
       if (python_ == nullptr) return line;
-      Add("Python " + subject, python_, subject).target = [&line](size_t i) {
+      Add("Python " + subject, {python_}, subject).target = [&line](size_t i) {
         return line[i] + 40;
       };
       return line;
