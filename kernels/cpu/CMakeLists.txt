@@ -10,4 +10,6 @@ target_link_libraries(logitd_cpu
 # The loops over rules rely on the vectoriser. Nothing reads floating-point exception flags, and
 # saying so lets it turn comparisons into selects; no result changes.
 target_compile_options(logitd_cpu PRIVATE -fno-trapping-math)
+# A short row takes a few hundred nanoseconds, so calls within a file must be open to inlining.
+target_compile_options(logitd_cpu PRIVATE -fno-semantic-interposition)
 set_source_files_properties(loops.cc PROPERTIES COMPILE_OPTIONS -O3)

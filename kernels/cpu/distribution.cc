@@ -1,5 +1,7 @@
 #include "kernels/cpu/distribution.h"
 
+#include <algorithm>
+
 #include "kernels/rules/cuts.h"
 #include "kernels/rules/probability.h"
 
@@ -7,8 +9,10 @@ namespace logitd::cpu {
 namespace {
 
 // Top-p keeps a token if above < p * (above + rest). Beside the rough weights' own error, this
-// allows for sums of 2^16 floats and for the rounding of every exact weight to an integer.
-bool IsSurelyLess(double left, double right) { return left * kRoughError * 1.01 + 2e-6 < right; }
+// allows for the rounding of every exact weight to an integer.
+bool IsSurelyLess(double left, double right) {
+  return left * (kMostRoughRatio / kLeastRoughRatio) + 2e-6 < right;
+}
 
 bool IsSurelyKept(const RoughWeights& weights, double top_p) {
   return IsSurelyLess((1 - top_p) * weights.above, top_p * weights.rest);
@@ -18,20 +22,32 @@ bool IsSurelyDropped(const RoughWeights& weights, double top_p) {
   return IsSurelyLess(top_p * weights.rest, (1 - top_p) * weights.above);
 }
 
+// After this many dropped winners, a draw finds the exact cut.
+constexpr int kAttempts = 8;
+
 }  // namespace
 
-LogitdRowStatus Distribution::Load(const Position& at) {
+bool Distribution::Open(const Position& at) {
   filters_ = rules::FiltersFor(at.shaping, at.row);
-  if (filters_.Fault() != nullptr) return LOGITD_ROW_INVALID;
-  const LogitdRowStatus status = editor_.Load(at, row_);
-  scale_ = rules::Scale(row_.highest(), filters_.IsGreedy() ? 1 : filters_.temperature);
+  if (filters_.Fault() != nullptr) return false;
+  // Before the row is read, so that their long latencies pass meanwhile.
+  min_p_reach_ = rules::MinPReach(filters_);
+  scale_ = rules::Scale(filters_.IsGreedy() ? 1 : filters_.temperature);
   cut_.reset();
   kept_weight_.reset();
-  return status;
+  return editor_.Open(at, row_);
 }
 
+LogitdRowStatus Distribution::Read() {
+  if (!row_.Summarize()) return LOGITD_ROW_NAN;
+  scale_ = scale_.At(row_.highest());
+  return row_.highest() >= rules::kLowest ? LOGITD_ROW_OK : LOGITD_ROW_EMPTY;
+}
+
+float Distribution::MinPCut() const { return rules::MinPCut(min_p_reach_, row_.highest()); }
+
 float Distribution::Cut() {
-  if (!cut_) cut_ = selector_.Cut(row_, filters_);
+  if (!cut_) cut_ = selector_.Cut(row_, filters_, MinPCut());
   return *cut_;
 }
 
@@ -45,64 +61,79 @@ double Distribution::Probability(int32_t token) {
   return score >= Cut() ? rules::Probability(scale_, score, KeptWeight()) : 0;
 }
 
+// The winner of a larger set also wins the kept set if it is in it, and testing one token is much
+// cheaper than finding a cut. A winner that is dropped takes all lower scores with it.
 int32_t Distribution::Draw(const rules::Noise& noise) {
-  if (filters_.IsGreedy()) return row_.Best();
-  if (!cut_ && filters_.HasTopP() && !filters_.HasTopK(row_.scores().length)) {
-    if (const std::optional<int32_t> token = DrawBeforeTopP(noise)) return *token;
+  if (filters_.IsGreedy()) return row_.loops().find(row_.scores(), row_.highest());
+  std::optional<int32_t> token;
+  if (!cut_ && filters_.HasTopP()) {
+    token = DrawBeforeTopP(noise);
+  } else if (!cut_ && filters_.HasTopK(row_.scores().length)) {
+    token = DrawBeforeTopK(noise);
   }
-  return drawer_.Draw(row_, {scale_, Cut(), noise});
+  return token ? *token : drawer_.Draw(row_, {scale_, Cut(), noise}).token;
 }
 
-// The winner of a larger set also wins the kept set if it is in it, and testing one token is much
-// cheaper than finding the top-p cut. A winner that is dropped takes all lower scores with it.
+std::optional<int32_t> Distribution::DrawBeforeTopK(const rules::Noise& noise) {
+  const auto k = static_cast<int32_t>(filters_.top_k);
+  float cut = std::max(MinPCut(), selector_.TopKBound(row_, k));
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const Winner winner = drawer_.Draw(row_, {scale_, cut, noise});
+    if (winner.token < 0 || winner.score >= row_.highest()) return winner.token;
+    cut = rules::NextAbove(winner.score);
+    if (row_.loops().count(row_.scores(), cut, k) < k) return winner.token;
+  }
+  return std::nullopt;
+}
+
 // Returns nothing in the rare case that only the exact cut can tell.
 std::optional<int32_t> Distribution::DrawBeforeTopP(const rules::Noise& noise) {
-  constexpr int kAttempts = 8;
-  constexpr float kNearby = 2;  // In nats below the winner.
   const float temperature = rules::FilterTemperature(filters_);
-  const rules::Scale scale(row_.highest(), temperature);
-  float cut = rules::MinPCut(filters_, row_.highest());
-  float floor = rules::TopPFloor(filters_, rules::kLowest, cut);
+  const float top_k_cut = selector_.TopKCut(row_, filters_);
+  const float min_p_cut = MinPCut();
+  float cut = std::max(top_k_cut, min_p_cut);
+  float floor = rules::TopPFloor(filters_, top_k_cut, min_p_cut);
   double dropped = 0;  // The weight of the scores below the floor that count toward the total.
 
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const int32_t token = drawer_.Draw(row_, {scale_, cut, noise});
-    if (token < 0) return token;
-    const float score = row_.Score(token);
-    if (score >= row_.highest()) return token;
+    const Winner winner = drawer_.Draw(row_, {scale_, cut, noise});
+    if (winner.token < 0 || winner.score >= row_.highest()) return winner.token;
+    const RoughSetting setting = {row_.highest(), temperature, floor, winner.score};
+    if (!setting.IsInRange()) break;
 
-    const auto weigh = [&](float group_floor) {
-      RoughWeights weights =
-          row_.loops().weigh_roughly(row_.scores(), scale, floor, group_floor, score);
-      weights.rest += dropped;
-      return weights;
-    };
-    // Weight that is left out below the winner could only help it.
-    const float nearby = rules::Max(score - kNearby * temperature, floor);
-    RoughWeights weights = weigh(nearby);
-    if (nearby > floor && !IsSurelyKept(weights, filters_.top_p)) weights = weigh(floor);
-    if (IsSurelyKept(weights, filters_.top_p)) return token;
+    // Weight that is left out below the winner could only help it, so the nearest groups go first.
+    RoughWeights weights = {.above = 0, .rest = dropped};
+    float high = rules::kInfinity;
+    for (const float nats : {1.0F, 3.0F, 6.0F, rules::kInfinity}) {
+      const float low = row_.IsList() ? floor : std::max(winner.score - nats * temperature, floor);
+      if (low >= high) continue;
+      const RoughWeights more = row_.loops().weigh_roughly(row_.scores(), setting, low, high);
+      weights = {weights.above + more.above, weights.rest + more.rest};
+      if (IsSurelyKept(weights, filters_.top_p)) return winner.token;
+      high = low;
+    }
     if (!IsSurelyDropped(weights, filters_.top_p)) break;
-    cut = floor = rules::NextAbove(score);
+    cut = floor = rules::NextAbove(winner.score);
     dropped = weights.rest;
   }
   return std::nullopt;
 }
 
 std::optional<int32_t> Distribution::DrawResidual(const rules::Noise& noise, const Row::Source& q) {
+  const Loops& loops = row_.loops();
   other_row_.Open(q);
-  float* bounds = residuals_.Reserve(q.length);
-  if (!row_.loops().bound_residuals(row_.scores(), scale_, Cut(), KeptWeight(), other_row_.scores(),
-                                    bounds)) {
-    return std::nullopt;
-  }
-  other_row_.Open({.data = bounds, .dtype = LOGITD_F32, .length = q.length});
+  if (!loops.are_probabilities(other_row_.scores())) return std::nullopt;
+  other_row_.OpenLike(row_, q);
+  float* bounds = residuals_.Reserve(row_.scores().length);
+  loops.bound_residuals(row_.scores(), scale_, Cut(), KeptWeight(), other_row_.scores(), bounds);
+  other_row_.OpenSlots(row_, bounds);
   other_row_.Summarize();
-  const int32_t token = drawer_.Draw(
-      other_row_, {rules::Scale(0, 1), rules::kLowest, noise}, [&](int32_t id, float /*bound*/) {
+  const Winner winner = drawer_.Draw(
+      other_row_, {rules::Scale(0, 1), rules::kLowest, noise, kResidualSlack},
+      [&](int32_t id, float /*bound*/) {
         return rules::LogResidual(Probability(id), rules::ElementAt(q.data, q.dtype, id));
       });
-  return token >= 0 ? token : Draw(noise);
+  return winner.token >= 0 ? winner.token : Draw(noise);
 }
 
 }  // namespace logitd::cpu

@@ -16,7 +16,11 @@ namespace logitd::cpu {
 class Distribution {
  public:
   // The position's parameters must have been checked. The rest needs a status of OK.
-  LogitdRowStatus Load(const Position& at);
+  LogitdRowStatus Load(const Position& at) { return Open(at) ? Read() : LOGITD_ROW_INVALID; }
+
+  // The two halves of Load.
+  bool Open(const Position& at);
+  LogitdRowStatus Read();
 
   [[nodiscard]] const Row& row() const { return row_; }
   [[nodiscard]] const rules::Filters& filters() const { return filters_; }
@@ -34,10 +38,13 @@ class Distribution {
   std::optional<int32_t> DrawResidual(const rules::Noise& noise, const Row::Source& q);
 
  private:
+  [[nodiscard]] float MinPCut() const;
+  std::optional<int32_t> DrawBeforeTopK(const rules::Noise& noise);
   std::optional<int32_t> DrawBeforeTopP(const rules::Noise& noise);
 
   Row row_;
   rules::Filters filters_ = {};
+  double min_p_reach_ = 0;
   rules::Scale scale_ = {};
   std::optional<float> cut_;
   std::optional<uint64_t> kept_weight_;

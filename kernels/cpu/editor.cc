@@ -3,24 +3,50 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <functional>
+#include <span>
 
 #include "kernels/rules/edits.h"
 
 namespace logitd::cpu {
 namespace {
 
+template <typename Int>
+void ForEachTokenIn(const Int* ids, const rules::ListSpan span, int32_t vocabulary, auto visit) {
+  const int64_t end = span.start + span.length;
+#pragma GCC unroll 2
+  for (int64_t i = span.start; i < end; ++i) {
+    const int64_t id = ids[i];
+    if (static_cast<uint64_t>(id) < static_cast<uint64_t>(vocabulary)) [[likely]] {
+      visit(static_cast<int32_t>(id), i);
+    }
+  }
+}
+
 // Calls visit(token, index). The IDs have been checked, but may be in memory that others can write.
 void ForEachToken(const LogitdInts ids, const rules::ListSpan span, int32_t vocabulary,
                   auto visit) {
-  for (int64_t i = span.start; i < span.start + span.length; ++i) {
-    const int64_t id = rules::At(ids, i);
-    if (rules::IsToken(id, vocabulary)) visit(static_cast<int32_t>(id), i);
-  }
+  ids.wide ? ForEachTokenIn(static_cast<const int64_t*>(ids.data), span, vocabulary, visit)
+           : ForEachTokenIn(static_cast<const int32_t*>(ids.data), span, vocabulary, visit);
 }
 
 void ForEachToken(const LogitdLists& lists, int64_t row, int32_t vocabulary, auto visit) {
   ForEachToken(lists.ids, rules::SpanFor(lists, row), vocabulary, visit);
+}
+
+// Calls visit(slot, index) for those of the tokens that have a slot in the row.
+void ForEachSlot(const LogitdInts ids, const rules::ListSpan span, const Row& row, auto visit) {
+  // Asking a dense mask would cost a mispredicted branch, and its forbidden tokens stay at -inf.
+  if (!row.IsList()) return ForEachToken(ids, span, row.scores().length, visit);
+  const int32_t* words = row.mask().words;
+  ForEachToken(ids, span, row.mask().width * 32, [&, words](int32_t token, int64_t i) {
+    if (((words[token >> 5] >> (token & 31)) & 1) == 0) [[likely]]
+      return;
+    if (const int32_t slot = row.SlotOf(token); slot >= 0) visit(slot, i);
+  });
+}
+
+void ForEachSlot(const LogitdLists& lists, const Position& at, const Row& row, auto visit) {
+  ForEachSlot(lists.ids, rules::SpanFor(lists, at.row), row, visit);
 }
 
 bool HasAny(const LogitdLists& lists, int64_t row) { return rules::SpanFor(lists, row).length > 0; }
@@ -37,117 +63,131 @@ void Editor::TokenSet::Assign(int32_t vocabulary, const rules::RowMask& mask) {
   std::copy_n(mask.words, std::min(size_, mask.width), words_.data());
 }
 
-void Editor::TokenSet::Intersect(const TokenSet& other) {
-  std::transform(words(), words() + size_, other.words(), words_.data(), std::bit_and());
-}
-
 uint64_t Editor::TokenSet::Group(int32_t group) const {
   uint64_t bits = 0;
   std::memcpy(&bits, words() + ptrdiff_t{2} * group, sizeof(bits));
   return bits;
 }
 
-LogitdRowStatus Editor::Load(const Position& at, Row& row) {
+bool Editor::Open(const Position& at, Row& row) {
   const rules::RowMask mask = rules::MaskFor(at.shaping.bitmask, at.logits_row);
-  if (!mask.valid) return LOGITD_ROW_INVALID;
+  if (!mask.valid) return false;
   vocabulary_ = rules::Vocabulary(at.logits, at.shaping);
   const bool has_edits = rules::HasEdits(at.shaping) || at.drafts.length > 0;
   row.Open({.data = rules::RowData(at.logits, at.logits_row),
             .dtype = at.logits.dtype,
             .length = mask.present ? std::min(vocabulary_, mask.width * 32) : vocabulary_,
-            .mask = has_edits && Restrict(at, mask) ? allowed_.words() : mask.words});
+            .mask = has_edits ? Restrict(at, mask) : mask.words});
   if (has_edits) ChangeScores(at, row);
-  if (!row.Summarize()) return LOGITD_ROW_NAN;
-  return row.highest() >= rules::kLowest ? LOGITD_ROW_OK : LOGITD_ROW_EMPTY;
+  return true;
 }
 
-bool Editor::Restrict(const Position& at, const rules::RowMask& mask) {
-  bool restricted = false;
-  const auto allowed = [&]() -> TokenSet& {
-    if (!restricted && mask.present) allowed_.Assign(vocabulary_, mask);
-    if (!restricted && !mask.present) allowed_.Fill(vocabulary_, ~0);
-    restricted = true;
-    return allowed_;
-  };
-  for (const LogitdLists& lists : at.shaping.allowed_token_ids) {
+const int32_t* Editor::Restrict(const Position& at, const rules::RowMask& mask) {
+  TokenSet* allowed = nullptr;
+  for (size_t i = 0; i < allowed_sets_.size(); ++i) {
+    const LogitdLists& lists = at.shaping.allowed_token_ids[i];
     if (!rules::SpanFor(lists, at.row).present) continue;
-    listed_.Fill(vocabulary_, 0);
-    ForEachToken(lists, at.row, vocabulary_, [&](int32_t token, int64_t) { listed_.Add(token); });
-    allowed().Intersect(listed_);
+    TokenSet& listed = allowed_sets_[i];
+    listed.Fill(vocabulary_, 0);
+    ForEachToken(lists, at.row, vocabulary_, [&](int32_t token, int64_t) {
+      if (allowed != nullptr ? allowed->Has(token) : mask.Allows(token)) listed.Add(token);
+    });
+    allowed = &listed;
   }
+
+  const auto ban = [&](int32_t token) {
+    if (allowed == nullptr) {
+      if (!mask.Allows(token)) return;
+      allowed = allowed_sets_.data();
+      mask.present ? allowed->Assign(vocabulary_, mask) : allowed->Fill(vocabulary_, ~0);
+    }
+    allowed->Remove(token);
+  };
   for (const LogitdLists& lists : at.shaping.banned_token_ids) {
-    ForEachToken(lists, at.row, vocabulary_,
-                 [&](int32_t token, int64_t) { allowed().Remove(token); });
+    ForEachToken(lists, at.row, vocabulary_, [&](int32_t token, int64_t) { ban(token); });
   }
   for (const LogitdLists& lists : at.shaping.logit_bias) {
     ForEachToken(lists, at.row, vocabulary_, [&](int32_t token, int64_t i) {
-      if (lists.biases[i] == -rules::kInfinity) allowed().Remove(token);
+      if (lists.biases[i] == -rules::kInfinity) ban(token);
     });
   }
-  return restricted;
+  return allowed != nullptr ? allowed->words() : mask.words;
 }
 
-bool Editor::CollectBiases(const Position& at) {
+bool Editor::CollectBiases(const Position& at, const Row& row) {
   const auto& pair = at.shaping.logit_bias;
   if (!HasAny(pair[0], at.row) && !HasAny(pair[1], at.row)) return false;
-  biased_.Fill(vocabulary_, 0);
-  biases_.Reserve(vocabulary_);
+  biased_.Fill(row.scores().length, 0);
+  biases_.Reserve(row.scores().length);
   for (const LogitdLists& lists : pair) {
-    ForEachToken(lists, at.row, vocabulary_, [&](int32_t token, int64_t i) {
+    ForEachSlot(lists, at, row, [&](int32_t slot, int64_t i) {
       const float bias = lists.biases[i];
       if (!rules::IsFinite(bias)) return;
-      biases_[token] = rules::AddBias(biased_.Has(token) ? biases_[token] : 0, bias);
-      biased_.Add(token);
+      biases_[slot] = rules::AddBias(biased_.Has(slot) ? biases_[slot] : 0, bias);
+      biased_.Add(slot);
     });
   }
   return true;
 }
 
-bool Editor::CollectHistory(const Position& at, const rules::Penalties& penalties) {
+bool Editor::CollectHistory(const Position& at, const Row& row, const rules::Penalties& penalties) {
   if (!penalties.UsesPrompt() && !penalties.UsesCounts()) return false;
-  seen_.Assign(vocabulary_, penalties.UsesPrompt() ? rules::MaskFor(at.shaping.prompt_mask, at.row)
-                                                   : rules::RowMask());
+  const int32_t slots = row.scores().length;
+  const rules::RowMask prompt =
+      penalties.UsesPrompt() ? rules::MaskFor(at.shaping.prompt_mask, at.row) : rules::RowMask();
+  seen_.Assign(slots, row.IsList() ? rules::RowMask() : prompt);
+  for (int32_t slot = 0; prompt.present && row.IsList() && slot < slots; ++slot) {
+    if (prompt.Allows(row.ids()[slot])) seen_.Add(slot);
+  }
   if (penalties.UsesPrompt()) {
-    ForEachToken(at.shaping.prompt_ids, at.row, vocabulary_,
-                 [&](int32_t token, int64_t) { seen_.Add(token); });
+    ForEachSlot(at.shaping.prompt_ids, at, row, [&](int32_t slot, int64_t) { seen_.Add(slot); });
   }
 
-  counted_.Fill(vocabulary_, 0);
-  counts_.Reserve(vocabulary_);
-  const auto count = [&](int32_t token, uint32_t times) {
+  counted_.Fill(slots, 0);
+  counts_.Reserve(slots);
+  const auto count = [&](int32_t slot, uint32_t times) {
     if (times == 0) return;
-    counts_[token] = counts_[token] * static_cast<uint32_t>(counted_.Has(token)) + times;
-    counted_.Add(token);
+    counts_[slot] = counts_[slot] * static_cast<uint32_t>(counted_.Has(slot)) + times;
+    counted_.Add(slot);
+    seen_.Add(slot);
   };
   const LogitdInts times = at.shaping.output_ids.counts;
-  ForEachToken(at.shaping.output_ids, at.row, vocabulary_, [&](int32_t token, int64_t i) {
-    count(token, times.data != nullptr ? static_cast<uint32_t>(rules::At(times, i)) : 1);
+  ForEachSlot(at.shaping.output_ids, at, row, [&](int32_t slot, int64_t i) {
+    count(slot, times.data != nullptr ? static_cast<uint32_t>(rules::At(times, i)) : 1);
   });
-  ForEachToken(at.draft_ids, at.drafts, vocabulary_,
-               [&](int32_t token, int64_t) { count(token, 1); });
+  ForEachSlot(at.draft_ids, at.drafts, row, [&](int32_t slot, int64_t) { count(slot, 1); });
   return true;
 }
 
 void Editor::ChangeScores(const Position& at, Row& row) {
   const rules::Penalties penalties = rules::PenaltiesFor(at.shaping, at.row);
-  const bool has_biases = CollectBiases(at);
-  const bool has_history = CollectHistory(at, penalties);
-  if (!has_biases && !has_history) return;
-  for (int32_t group = 0; group < row.scores().groups; ++group) {
+  const bool has_biases = CollectBiases(at, row);
+  const bool has_history = CollectHistory(at, row, penalties);
+  const auto change = [&](int32_t group) {
     const uint64_t biased = has_biases ? biased_.Group(group) : 0;
+    const uint64_t seen = has_history ? seen_.Group(group) : 0;
     const uint64_t counted = has_history ? counted_.Group(group) : 0;
-    const uint64_t seen = has_history ? seen_.Group(group) | counted : 0;
     uint64_t bits = biased | seen;
     if (group < row.scores().length / kGroupSize) bits &= MaskBitsOf(row.scores(), group);
-    if (bits == 0) continue;
+    if (bits == 0) return;
     float* scores = row.Patch(group);
     for (; bits != 0; bits &= bits - 1) {
       const int i = std::countr_zero(bits);
-      const int32_t token = group * kGroupSize + i;
+      const int32_t slot = group * kGroupSize + i;
       const auto has = [i](uint64_t set) { return ((set >> i) & 1) != 0; };
-      scores[i] = rules::EditedScore(scores[i], has(biased) ? biases_[token] : 0, has(seen),
-                                     has(counted) ? counts_[token] : 0, penalties);
+      scores[i] = rules::EditedScore(scores[i], has(biased) ? biases_[slot] : 0, has(seen),
+                                     has(counted) ? counts_[slot] : 0, penalties);
     }
+  };
+  const auto groups_of = [&](const TokenSet& set) {
+    const int32_t groups = row.scores().groups;
+    int32_t* live = live_groups_.Reserve(groups);
+    return std::span(live, row.loops().list_live_groups(set.words(), groups, live));
+  };
+  if (has_history) std::ranges::for_each(groups_of(seen_), change);
+  if (!has_biases) return;
+  for (const int32_t group : groups_of(biased_)) {
+    if (!has_history || seen_.Group(group) == 0) change(group);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "kernels/api/call.h"
@@ -24,16 +25,16 @@ struct Position {
 // Applies masks, allow lists, bans, biases and penalties.
 class Editor {
  public:
-  // Opens and summarizes `row`, which uses this editor's memory until the next call.
-  LogitdRowStatus Load(const Position& at, Row& row);
+  // Opens and patches `row`, which uses this editor's memory until the next call. False if the
+  // position has no valid mask.
+  bool Open(const Position& at, Row& row);
 
  private:
-  // One bit for each token, as in the caller's bitmasks.
+  // One bit for each token, as in the caller's bitmasks, or for each slot of a row.
   class TokenSet {
    public:
     void Fill(int32_t vocabulary, int32_t word);
     void Assign(int32_t vocabulary, const rules::RowMask& mask);
-    void Intersect(const TokenSet& other);
     void Add(int32_t token) { words_[token >> 5] |= 1 << (token & 31); }
     void Remove(int32_t token) { words_[token >> 5] &= ~(1 << (token & 31)); }
     [[nodiscard]] bool Has(int32_t token) const {
@@ -47,21 +48,22 @@ class Editor {
     int32_t size_ = 0;
   };
 
-  // False if no list of the row forbids anything.
-  bool Restrict(const Position& at, const rules::RowMask& mask);
+  // The words of the mask, less what the row's lists forbid.
+  const int32_t* Restrict(const Position& at, const rules::RowMask& mask);
   void ChangeScores(const Position& at, Row& row);
-  bool CollectBiases(const Position& at);
-  bool CollectHistory(const Position& at, const rules::Penalties& penalties);
+  bool CollectBiases(const Position& at, const Row& row);
+  bool CollectHistory(const Position& at, const Row& row, const rules::Penalties& penalties);
 
   int32_t vocabulary_ = 0;
-  TokenSet allowed_;
-  TokenSet listed_;
+  std::array<TokenSet, 2> allowed_sets_;  // Each allow list narrows one into the other.
+  // The rest is by slot.
   TokenSet biased_;
   TokenSet seen_;
   TokenSet counted_;
-  // By token, and meaningful only for those in biased_ and counted_.
+  // Meaningful only for the slots in biased_ and counted_.
   Scratch<float> biases_;
   Scratch<uint32_t> counts_;
+  Scratch<int32_t> live_groups_;
 };
 
 }  // namespace logitd::cpu

@@ -20,6 +20,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 template <typename T>
 using Tag = hn::CappedTag<T, 64 / sizeof(T)>;
 using Floats = hn::Vec<Tag<float>>;
+using Ints = hn::Vec<Tag<int32_t>>;
 using FloatMask = hn::Mask<Tag<float>>;
 
 // For each byte, the positions of its set bits.
@@ -34,6 +35,23 @@ alignas(32) inline constexpr auto kSetBits = [] {
 }();
 
 HWY_INLINE int32_t FloatLanes() { return static_cast<int32_t>(hn::Lanes(Tag<float>())); }
+
+// A length for loops over scratch arrays that spares them a scalar tail.
+HWY_INLINE int32_t Padded(size_t size) { return static_cast<int32_t>((size + 15) & ~size_t{15}); }
+
+// The elements at even and at odd places of two vectors' worth.
+template <typename D>
+HWY_INLINE void LoadPairs(D d, const hn::TFromD<D>* pairs, hn::Vec<D>& even, hn::Vec<D>& odd) {
+  const auto low = hn::LoadU(d, pairs);
+  const auto high = hn::LoadU(d, pairs + hn::Lanes(d));
+#if HWY_TARGET == HWY_SCALAR
+  even = low;
+  odd = high;
+#else
+  even = hn::ConcatEven(d, high, low);
+  odd = hn::ConcatOdd(d, high, low);
+#endif
+}
 
 template <typename D>
 HWY_INLINE hn::Mask<D> LanesOfBits(D d, uint64_t bits) {
@@ -58,6 +76,25 @@ HWY_INLINE void WidenF16(const uint16_t* bits, float* HWY_RESTRICT scores) {
 #else
   for (int i = 0; i < kGroupSize; ++i) scores[i] = rules::FromF16(bits[i]);
 #endif
+}
+
+// In a loop over several arrays, the processor's own prefetching falls behind.
+template <typename T>
+HWY_INLINE void PrefetchAhead(const T* group) {
+  constexpr size_t kBytesAhead = 2048;
+  for (size_t byte = 0; byte < kGroupSize * sizeof(T); byte += 64) {
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(group) + kBytesAhead + byte));
+  }
+}
+
+// MaskBitsOf for a last group that is not whole, whose words the mask may not all have.
+HWY_INLINE uint64_t TailBitsOf(const Scores& row) {
+  const uint64_t tokens = (uint64_t{1} << (row.length % kGroupSize)) - 1;
+  if (row.mask == nullptr) return tokens;
+  const rules::RowMask mask = {.words = row.mask, .width = (row.length + 31) / 32};
+  const int32_t word = row.length / kGroupSize * 2;
+  return tokens & (mask.Word(word) | uint64_t{mask.Word(word + 1)} << 32);
 }
 
 // The group's scores: where they already are, or else in `buffer`.
@@ -96,18 +133,37 @@ HWY_INLINE uint64_t BitsAtLeast(const float* values, float floor) {
   return bits;
 }
 
-// Calls visit(group, scores) for the groups that reach the floor, in order. The visitor may raise
-// it.
-template <typename Visitor>
-HWY_INLINE void ForEachGroup(const Scores& shared_row, const float& floor, Visitor visit) {
+// Calls visit(group, scores) in order for the groups that choose(64 maxima) has a bit for.
+template <typename Chooser, typename Visitor>
+HWY_INLINE void ForEachChosenGroup(const Scores& shared_row, Chooser choose, Visitor visit) {
   const Scores row = shared_row;  // No store of the visitor can alias a copy.
   HWY_ALIGN float buffer[kGroupSize];
   for (int32_t first = 0; first < row.groups; first += kGroupSize) {
-    for (uint64_t bits = BitsAtLeast(row.maxima + first, floor); bits != 0; bits &= bits - 1) {
+    for (uint64_t bits = choose(row.maxima + first); bits != 0; bits &= bits - 1) {
       const int32_t group = first + std::countr_zero(bits);
       visit(group, ReadGroup(row, group, buffer));
     }
   }
+}
+
+// For the groups that reach the floor. The visitor may raise it.
+template <typename Visitor>
+HWY_INLINE void ForEachGroup(const Scores& row, const float& floor, Visitor visit) {
+  ForEachChosenGroup(
+      row, [&](const float* maxima) HWY_ATTR { return BitsAtLeast(maxima, floor); }, visit);
+}
+
+HWY_INLINE Ints CountingFrom(int32_t first) {
+  const Tag<int32_t> d;
+  return hn::Add(hn::Iota(d, 0), hn::Set(d, first));
+}
+
+HWY_INLINE int32_t TokenAt(const Scores& row, int32_t slot) {
+  return row.ids != nullptr ? row.ids[slot] : slot;
+}
+
+HWY_INLINE Ints TokensFrom(const Scores& row, int32_t slot) {
+  return row.ids != nullptr ? hn::LoadU(Tag<int32_t>(), row.ids + slot) : CountingFrom(slot);
 }
 
 // The chosen lanes first. Without AVX-512, Highway 1.0's Compress copies its table on every call.
@@ -122,19 +178,39 @@ HWY_INLINE hn::Vec<D> ChosenFirst(D d, hn::Vec<D> values, FloatMask chosen) {
 }
 
 // Writes a whole vector, which is faster on AMD than a compressing store.
-HWY_INLINE int32_t Append(Floats values, FloatMask chosen, float* out) {
-  const Tag<float> d;
+template <typename T>
+HWY_INLINE int32_t Append(hn::Vec<Tag<T>> values, FloatMask chosen, T* out) {
+  const Tag<T> d;
   hn::StoreU(ChosenFirst(d, values, chosen), d, out);
-  return static_cast<int32_t>(hn::CountTrue(d, chosen));
+  return static_cast<int32_t>(hn::CountTrue(Tag<float>(), chosen));
 }
 
-// Appends the chosen scores, whose IDs count up from `first_id`, and returns the new size.
-HWY_INLINE int32_t Append(Floats scores, FloatMask chosen, int32_t first_id, Tokens out,
-                          int32_t size) {
-  const Tag<int32_t> d;
-  const auto ids = hn::Add(hn::Iota(d, 0), hn::Set(d, first_id));
-  hn::StoreU(ChosenFirst(d, ids, chosen), d, out.ids + size);
+// Returns the new size.
+HWY_INLINE int32_t Append(Floats scores, Ints ids, FloatMask chosen, Tokens out, int32_t size) {
+  Append(ids, chosen, out.ids + size);
   return size + Append(scores, chosen, out.scores + size);
+}
+
+// The same for the slots of a group that have a bit.
+HWY_INLINE int32_t AppendSlots(const Scores& row, int32_t group, const float* scores, uint64_t bits,
+                               Tokens out, int32_t size) {
+  constexpr int kFew = 3;  // Copying this many one by one, needed or not, beats compressing.
+  const int32_t first = group * kGroupSize;
+  const int32_t end = size + std::popcount(bits);
+  if (end - size <= kFew && row.ids == nullptr) {
+    for (ptrdiff_t i = size; i < size + kFew; ++i, bits &= bits - 1) {
+      const unsigned at = static_cast<unsigned>(std::countr_zero(bits)) % kGroupSize;
+      out.scores[i] = scores[at];
+      out.ids[i] = first + at;
+    }
+    return end;
+  }
+  const Tag<float> d;
+  for (int i = 0; i < kGroupSize; i += FloatLanes()) {
+    size = Append(hn::LoadU(d, scores + i), TokensFrom(row, first + i), LanesOfBits(d, bits >> i),
+                  out, size);
+  }
+  return end;
 }
 
 inline void Expand(const Scores& row, int32_t group, float* scores) {

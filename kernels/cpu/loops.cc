@@ -6,8 +6,10 @@
 #include <cstddef>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "kernels/rules/arrays.h"
+#include "kernels/rules/cuts.h"
 #include "kernels/rules/probability.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -16,29 +18,46 @@
 
 #include "hwy/highway.h"
 #include "kernels/cpu/ceilings-inl.h"
+#include "kernels/cpu/list-inl.h"
 #include "kernels/cpu/reduce-inl.h"
+#include "kernels/cpu/residuals-inl.h"
 #include "kernels/cpu/summarize-inl.h"
+#include "kernels/cpu/weigh-inl.h"
 #include "kernels/cpu/write-inl.h"
 
 namespace logitd::cpu::HWY_NAMESPACE {
 
 const Loops* TargetLoops() {
   static constexpr Loops kLoops = {.target = HWY_TARGET,
+                                   .few = kFewScores,
+                                   .list_live_groups = ListLiveGroups,
+                                   .list_allowed = ListAllowed,
+                                   .fetch = Fetch,
+                                   .scatter = Scatter,
                                    .summarize = Summarize,
                                    .expand = Expand,
+                                   .find = Find,
                                    .count = Count,
                                    .gather = Gather,
                                    .weigh = Weigh,
+                                   .weigh_around = WeighAround,
                                    .weigh_roughly = WeighRoughly,
                                    .weigh_surprise = WeighSurprise,
                                    .highest = Highest,
                                    .weigh_array = WeighArray,
+                                   .kth_of_few = KthOfFew,
                                    .split = Split,
+                                   .keys_above = KeysAbove,
                                    .bound_groups = BoundGroups,
                                    .gather_contenders = GatherContenders,
+                                   .bound_by_group_noise = BoundByGroupNoise,
+                                   .gather_band = GatherBand,
                                    .bound_tokens = BoundTokens,
+                                   .find_finalists = FindFinalists,
+                                   .write_allowed = WriteAllowed,
                                    .write_kept = WriteKept,
                                    .write_logprobs = WriteLogprobs,
+                                   .are_probabilities = AreProbabilities,
                                    .bound_residuals = BoundResiduals};
   return &kLoops;
 }

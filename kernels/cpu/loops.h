@@ -21,16 +21,24 @@ constexpr int32_t InfinityBits(int32_t dtype) {
   return dtype == LOGITD_F16 ? 0x7C00 : 0x7F80;
 }
 
+constexpr uint32_t MinusInfinityBits(int32_t dtype) {
+  return InfinityBits(dtype) | (dtype == LOGITD_F32 ? 0x80000000U : 0x8000U);
+}
+
 // A row, group by group. A forbidden token reads as -inf and one past the end as NaN, which no
 // comparison with a floor admits.
+//
+// A row that allows few tokens is a list instead: just their logits, padded with -inf to whole
+// groups. Its length and groups then count slots of the list, not tokens.
 struct Scores {
   const void* data = nullptr;
   int32_t dtype = LOGITD_F32;
   int32_t length = 0;
   int32_t groups = 0;
   const int32_t* mask = nullptr;  // Optional; covers `length` tokens.
+  const int32_t* ids = nullptr;   // Only of a list: the token in each slot, ascending.
   bool negated = false;
-  // By group: null, or scores to use instead. A last group that is not whole always has them.
+  // By group: null, or scores to use instead. A last group that is not whole or padded has them.
   const float* const* patches = nullptr;
   const float* maxima = nullptr;  // By group, and NaN for kSlack more.
 };
@@ -48,6 +56,11 @@ struct Tokens {
   int32_t* ids;
 };
 
+struct Summary {
+  float highest;
+  bool has_nan;  // At an allowed token, which then counts as forbidden.
+};
+
 struct SplitSizes {
   int32_t higher;
   int32_t lower;
@@ -58,43 +71,83 @@ struct WeightSums {
   uint64_t surprise;
 };
 
-// In units of the top weight, and too high by a factor between 1 and kRoughError, rounding aside.
+struct BandWeights {
+  uint64_t total;
+  uint64_t above;  // The band.
+  int32_t size;
+};
+
+// In units of the top weight.
 struct RoughWeights {
   double above;
   double rest;
 };
-inline constexpr double kRoughError = 1.0615;
+// A rough weight over the true one. The method errs by up to 6.15%, and sums of 2^16 floats by
+// 0.4%.
+inline constexpr double kLeastRoughRatio = 0.995;
+inline constexpr double kMostRoughRatio = 1.067;
+
+// Which tokens to weigh roughly, and which of them count as above.
+struct RoughSetting {
+  float highest;
+  float temperature;
+  float floor;
+  float score;
+
+  [[nodiscard]] bool IsInRange() const {
+    return highest < rules::kInfinity && temperature >= 0x1p-60F && temperature <= 0x1p60F;
+  }
+};
 
 // The pairs of groups that hold a kept token. A ceiling is an upper bound on (z + g) / ln 2.
 struct GroupCeilings {
   int32_t* pairs;
-  // Two values for each pair.
+  // For the even group of each pair, and `half` further on for the odd one.
   float* noise;  // The bound on g / ln 2 alone.
   float* ceilings;
-  int32_t size;  // In groups.
+  int32_t half;
 };
 
 struct DrawSetting {
   rules::Scale scale;
   float cut;
   rules::Noise noise;
+  float slack = 0;  // How far z / ln 2 may lie below the scale's.
 };
+
+inline constexpr float kResidualSlack = 0.1F;
 
 struct Loops {
   int64_t target;  // Highway's.
+  size_t few;
+
+  // Between a row and its list.
+
+  // Those of a bitmask's first groups that have any bit.
+  int32_t (*list_live_groups)(const int32_t* words, int32_t groups, int32_t* live);
+  // The tokens that a mask allows, ascending. Gives up with -1 if they seem to be over `limit`.
+  // `live_groups` is scratch with an element for each group.
+  int32_t (*list_allowed)(const Scores& row, int32_t limit, int32_t* live_groups, int32_t* ids);
+  void (*fetch)(const void* logits, int32_t dtype, std::span<const int32_t> ids, void* list);
+  void (*scatter)(const void* list, int32_t dtype, std::span<const int32_t> ids, void* logits);
 
   // Over a row. Those with a floor see only the scores at or above it, and skip other groups.
 
-  // The maxima of the whole groups, patches aside. False if a NaN is in the way.
-  bool (*summarize)(const Scores& row, float* maxima);
+  Summary (*summarize)(const Scores& row, std::span<const int32_t> patched_groups, float* maxima);
   void (*expand)(const Scores& row, int32_t group, float* scores);
-  int32_t (*count)(const Scores& row, float floor);
+  // The lowest token, or -1.
+  int32_t (*find)(const Scores& row, float floor);
+  // May stop once it has `enough`.
+  int32_t (*count)(const Scores& row, float floor, int32_t enough);
   // Once it has `enough`, it leaves out further scores equal to the floor.
   int32_t (*gather)(const Scores& row, float floor, int32_t enough, Tokens out);
   uint64_t (*weigh)(const Scores& row, const rules::Scale& scale, float floor);
-  // On both sides of `score`, in the groups that reach `group_floor`.
-  RoughWeights (*weigh_roughly)(const Scores& row, const rules::Scale& scale, float floor,
-                                float group_floor, float score);
+  // Also gathers the scores in [low, high], where `low` is at least the floor.
+  BandWeights (*weigh_around)(const Scores& row, const rules::Scale& scale, float floor, float low,
+                              float high, float* band);
+  // In the groups whose maximum is in [low, high).
+  RoughWeights (*weigh_roughly)(const Scores& row, const RoughSetting& setting, float low,
+                                float high);
   WeightSums (*weigh_surprise)(const Scores& row, const rules::Scale& scale, float floor);
 
   // Over scratch arrays.
@@ -102,8 +155,13 @@ struct Loops {
   // Ignores NaN; -inf if there is nothing else.
   float (*highest)(std::span<const float> scores);
   uint64_t (*weigh_array)(std::span<const float> scores, const rules::Scale& scale, float floor);
+  // The k-th highest of at most `few` scores, for k >= 1; -inf if there are fewer.
+  float (*kth_of_few)(std::span<const float> scores, int32_t k);
   // Drops scores equal to the pivot. Either output may be the input.
   SplitSizes (*split)(std::span<const float> scores, float pivot, float* higher, float* lower);
+  // The rules::RankKey of the tokens above the cut, and the IDs of those at it. Spoils `tokens`.
+  int32_t (*keys_above)(Tokens tokens, int32_t size, float cut, int32_t* ties, int32_t& tie_count,
+                        uint64_t* keys);
 
   // The draw.
 
@@ -112,16 +170,30 @@ struct Loops {
   int32_t (*gather_contenders)(const Scores& row, const DrawSetting& draw,
                                const GroupCeilings& groups, float low, float high, float best,
                                Tokens out);
-  void (*bound_tokens)(Tokens tokens, int32_t size, const DrawSetting& draw, float* ceilings);
+  // The same two steps for the tokens of a long list, each taken as a group.
+  void (*bound_by_group_noise)(Tokens tokens, int32_t size, const DrawSetting& draw,
+                               float* ceilings);
+  int32_t (*gather_band)(Tokens tokens, std::span<const float> ceilings, float low, float high,
+                         Tokens out);
+  // Returns a number that one of their keys is sure to reach.
+  float (*bound_tokens)(Tokens tokens, int32_t size, const DrawSetting& draw, float* ceilings);
+  // The places of the ceilings that reach `best`.
+  int32_t (*find_finalists)(std::span<const float> ceilings, float best, int32_t* places);
 
-  // Whole rows of output.
+  // Whole rows of output, slot by slot. All write -inf from the row's end up to `columns`.
 
-  // Both write -inf from the row's end up to `columns`.
+  // For a row that is no list and needs no cut, nor a summary.
+  LogitdRowStatus (*write_allowed)(const Scores& row, int32_t columns, void* logits);
   void (*write_kept)(const Scores& row, float cut, int32_t columns, void* logits);
   void (*write_logprobs)(const Scores& row, const rules::Scale& scale, float cut, double log_total,
                          int32_t columns, float* logprobs);
-  // Upper bounds on ln(p - q), -inf where p <= q, for q.groups groups. False if a q is invalid.
-  bool (*bound_residuals)(const Scores& row, const rules::Scale& scale, float cut,
+
+  // Verify.
+
+  bool (*are_probabilities)(const Scores& q);
+  // For each slot, which `q` shares: ln(p - q) or up to kResidualSlack * ln 2 more; -inf where p <=
+  // q.
+  void (*bound_residuals)(const Scores& row, const rules::Scale& scale, float cut,
                           uint64_t kept_weight, const Scores& q, float* bounds);
 };
 

@@ -40,6 +40,7 @@ bool Pool::Run(Worker& own, int64_t items, int64_t item_size, Task task) {
   const int64_t wanted =
       std::min({items - 1, items * cost / kThreadSize - 1, std::ssize(helpers_)});
   if (wanted <= 0) {
+    job.batch = std::max<int64_t>(items, 1);
     Work(job, own);
     return !job.out_of_memory;
   }

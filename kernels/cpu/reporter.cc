@@ -27,7 +27,9 @@ void ReportKept(int64_t cap, Distribution& distribution, std::span<const int32_t
 }
 
 int32_t Rank(const Row& row, float score) {
-  return 1 + (score < row.highest() ? row.loops().count(row.scores(), rules::NextAbove(score)) : 0);
+  return 1 + (score < row.highest()
+                  ? row.loops().count(row.scores(), rules::NextAbove(score), INT32_MAX)
+                  : 0);
 }
 
 }  // namespace
@@ -67,7 +69,9 @@ const Row& Reporter::RawRow(const Position& at, const Distribution& distribution
   const Row& shaped = distribution.row();
   const int32_t vocabulary = rules::Vocabulary(at.logits, at.shaping);
   if (shaped.IsUntouched(vocabulary)) return shaped;
-  raw_.Open({.data = shaped.scores().data, .dtype = at.logits.dtype, .length = vocabulary});
+  raw_.Open({.data = rules::RowData(at.logits, at.logits_row),
+             .dtype = at.logits.dtype,
+             .length = vocabulary});
   raw_.Summarize();
   return raw_;
 }
@@ -116,7 +120,7 @@ void Reporter::ReportLogprobs(const Position& at, const rules::Wishes& wishes,
   }
   for (int64_t i = 0; wants_named && i < named.length; ++i) {
     const int64_t id = rules::At(details.logprob_token_ids.ids, named.start + i);
-    if (!rules::IsToken(id, row.scores().length)) continue;
+    if (!rules::IsToken(id, rules::Vocabulary(at.logits, at.shaping))) continue;
     details.named_logprobs[slot.index * NamedWidth(details) + i] =
         logprob(row.Score(static_cast<int32_t>(id)));
   }

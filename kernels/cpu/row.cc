@@ -1,32 +1,40 @@
 #include "kernels/cpu/row.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
-#include "kernels/rules/arrays.h"
-
 namespace logitd::cpu {
+namespace {
+
+int32_t GroupsOf(int32_t length) { return (length + kGroupSize - 1) / kGroupSize; }
+
+// A list takes time by its length, and at about this one as much as the whole row would.
+int32_t LongestList(int32_t length) { return length / 32 + kGroupSize; }
+
+}  // namespace
 
 void Row::Open(const Source& source) {
-  for (const int32_t group : patched_groups_) patches_[group] = nullptr;
-  patched_groups_.clear();
-  const int32_t groups = (source.length + kGroupSize - 1) / kGroupSize;
   loops_ = &BestLoops();
-  scores_ = {.data = source.data,
-             .dtype = source.dtype,
-             .length = source.length,
-             .groups = groups,
-             .mask = source.mask,
-             .negated = source.negated,
-             .patches = patches_.Reserve(groups),
-             .maxima = maxima_.Reserve(groups)};
-  edited_ = false;
-  tail_has_nan_ = false;
+  mask_ = {
+      .words = source.mask, .width = (source.length + 31) / 32, .present = source.mask != nullptr};
+  const Scores scores = {.data = source.data,
+                         .dtype = source.dtype,
+                         .length = source.length,
+                         .groups = GroupsOf(source.length),
+                         .mask = source.mask,
+                         .negated = source.negated};
+  if (mask_.present && !source.negated) {
+    const int32_t limit = LongestList(source.length);
+    int32_t* ids = ids_.Reserve(limit + kGroupSize);
+    const int32_t size =
+        loops_->list_allowed(scores, limit, live_groups_.Reserve(scores.groups), ids);
+    if (size >= 0) return FetchList(source, {ids, static_cast<size_t>(size)});
+  }
+  Reset(scores);
 
   // The loops read whole groups, which must not take them past the caller's memory.
   if (const int32_t rest = source.length % kGroupSize; rest != 0) {
-    float* tail = NewPatch(groups - 1);
+    float* tail = NewPatch(scores.groups - 1);
     for (int32_t i = 0; i < rest; ++i) {
       tail[i] = StoredScore(source.length - rest + i);
       tail_has_nan_ |= std::isnan(tail[i]);
@@ -35,11 +43,49 @@ void Row::Open(const Source& source) {
   }
 }
 
+void Row::OpenLike(const Row& other, const Source& source) {
+  if (!other.IsList()) return Open(source);
+  loops_ = other.loops_;
+  mask_ = other.mask_;
+  FetchList(source, other.ids());
+}
+
+void Row::OpenSlots(const Row& other, const float* scores) {
+  loops_ = other.loops_;
+  mask_ = other.mask_;
+  const int32_t groups = other.scores_.groups;
+  Reset({.data = scores,
+         .length = other.IsList() ? other.scores_.length : groups * kGroupSize,
+         .groups = groups,
+         .ids = other.scores_.ids});
+}
+
+void Row::FetchList(const Source& source, std::span<const int32_t> ids) {
+  void* list = list_.Reserve((ids.size() + kGroupSize) * sizeof(float));
+  loops_->fetch(source.data, source.dtype, ids, list);
+  const auto size = static_cast<int32_t>(ids.size());
+  Reset({.data = list,
+         .dtype = source.dtype,
+         .length = size,
+         .groups = GroupsOf(size),
+         .ids = ids.data()});
+}
+
+void Row::Reset(const Scores& scores) {
+  for (const int32_t group : patched_groups_) patches_[group] = nullptr;
+  patched_groups_.clear();
+  scores_ = scores;
+  scores_.patches = patches_.Reserve(scores.groups);
+  scores_.maxima = maxima_.Reserve(scores.groups);
+  edited_ = false;
+  tail_has_nan_ = false;
+}
+
 float* Row::NewPatch(int32_t group) {
   float* memory = patch_memory_.Reserve(static_cast<size_t>(scores_.groups) * kGroupSize);
   float* patch = memory + patched_groups_.size() * kGroupSize;
   patched_groups_.push_back(group);
-  if (group < scores_.length / kGroupSize) loops_->expand(scores_, group, patch);
+  if (IsList() || group < scores_.length / kGroupSize) loops_->expand(scores_, group, patch);
   return patches_[group] = patch;
 }
 
@@ -49,43 +95,35 @@ float* Row::Patch(int32_t group) {
 }
 
 bool Row::Summarize() {
-  const bool clean = loops_->summarize(scores_, maxima_.data());
-  if (!clean) {
-    std::array<float, kGroupSize> scores;
-    for (int32_t group = 0; group < scores_.groups; ++group) {
-      loops_->expand(scores_, group, scores.data());
-      maxima_[group] = loops_->highest(scores);
-    }
-  }
-  for (const int32_t group : patched_groups_) {
-    maxima_[group] = loops_->highest({patches_[group], kGroupSize});
-  }
-  std::fill_n(maxima_.data() + scores_.groups, kSlack, NAN);
-  highest_ = loops_->highest(maxima());
-  return clean && !tail_has_nan_;
+  const Summary summary = loops_->summarize(scores_, patched_groups_, maxima_.data());
+  highest_ = summary.highest;
+  return !summary.has_nan && !tail_has_nan_;
 }
 
-float Row::StoredScore(int32_t token) const {
-  const rules::RowMask mask = {
-      .words = scores_.mask, .width = INT32_MAX, .present = scores_.mask != nullptr};
-  if (!mask.Allows(token)) return -rules::kInfinity;
-  const float logit = rules::ElementAt(scores_.data, scores_.dtype, token);
+int32_t Row::SlotOf(int32_t token) const {
+  if (!IsList()) return token < scores_.length ? token : -1;
+  // Unlike std::lower_bound, with no branch that a history's tokens would keep mispredicting.
+  int32_t slot = 0;
+  for (int32_t size = scores_.length; size > 1; size -= size / 2) {
+    slot += scores_.ids[slot + size / 2] <= token ? size / 2 : 0;
+  }
+  return slot < scores_.length && scores_.ids[slot] == token ? slot : -1;
+}
+
+float Row::StoredScore(int32_t slot) const {
+  if (scores_.mask != nullptr && !mask_.Allows(slot)) return -rules::kInfinity;
+  const float logit = rules::ElementAt(scores_.data, scores_.dtype, slot);
   return scores_.negated ? -logit : logit;
 }
 
-float Row::Score(int32_t token) const {
-  if (token >= scores_.length) return -rules::kInfinity;
-  const float* patch = patches_[token / kGroupSize];
-  return patch != nullptr ? patch[token % kGroupSize] : StoredScore(token);
+float Row::ScoreAt(int32_t slot) const {
+  const float* patch = patches_[slot / kGroupSize];
+  return patch != nullptr ? patch[slot % kGroupSize] : StoredScore(slot);
 }
 
-int32_t Row::Best() const {
-  const auto group = static_cast<int32_t>(std::ranges::find(maxima(), highest_) - maxima().begin());
-  if (group == scores_.groups) return -1;
-  std::array<float, kGroupSize> scores;
-  loops_->expand(scores_, group, scores.data());
-  const auto at = static_cast<int32_t>(std::ranges::find(scores, highest_) - scores.begin());
-  return at < kGroupSize ? group * kGroupSize + at : -1;
+float Row::Score(int32_t token) const {
+  const int32_t slot = SlotOf(token);
+  return slot >= 0 ? ScoreAt(slot) : -rules::kInfinity;
 }
 
 }  // namespace logitd::cpu

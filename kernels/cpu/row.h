@@ -1,16 +1,20 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
 
 #include "kernels/cpu/loops.h"
 #include "kernels/cpu/scratch.h"
+#include "kernels/rules/arrays.h"
 
 namespace logitd::cpu {
 
 // One row's scores: the caller's memory, with copies of only those groups that are edited, and the
 // maximum of each group. Open it, patch it, then summarize it.
+//
+// Where a mask allows few tokens, the row becomes a list of them, and nothing else of it is read.
 class Row {
  public:
   struct Source {
@@ -22,6 +26,10 @@ class Row {
   };
 
   void Open(const Source& source);
+  // With the slots of another row: the same tokens in the same places.
+  void OpenLike(const Row& other, const Source& source);
+  // On f32 scores that are in those slots already, up to the end of their last group.
+  void OpenSlots(const Row& other, const float* scores);
 
   // The group's scores, to be changed.
   float* Patch(int32_t group);
@@ -36,22 +44,32 @@ class Row {
   }
   [[nodiscard]] float highest() const { return highest_; }
 
-  // Whether the scores are the caller's first `length` logits as they are.
-  [[nodiscard]] bool IsUntouched(int32_t length) const {
-    return scores_.length == length && scores_.mask == nullptr && !edited_;
+  [[nodiscard]] const rules::RowMask& mask() const { return mask_; }
+  [[nodiscard]] bool IsList() const { return scores_.ids != nullptr; }
+  // Of a list.
+  [[nodiscard]] std::span<const int32_t> ids() const {
+    return {scores_.ids, static_cast<size_t>(scores_.length)};
   }
 
+  // Whether the scores are the caller's first `length` logits as they are.
+  [[nodiscard]] bool IsUntouched(int32_t length) const {
+    return scores_.length == length && !mask_.present && !edited_;
+  }
+
+  // Where a token's score is, or -1 if the row has none for it.
+  [[nodiscard]] int32_t SlotOf(int32_t token) const;
+  [[nodiscard]] float ScoreAt(int32_t slot) const;
   [[nodiscard]] float Score(int32_t token) const;
 
-  // The lowest token with the highest score; -1 only if the logits have changed.
-  [[nodiscard]] int32_t Best() const;
-
  private:
-  [[nodiscard]] float StoredScore(int32_t token) const;
+  void Reset(const Scores& scores);
+  void FetchList(const Source& source, std::span<const int32_t> ids);
+  [[nodiscard]] float StoredScore(int32_t slot) const;
   float* NewPatch(int32_t group);
 
   const Loops* loops_ = nullptr;
   Scores scores_;
+  rules::RowMask mask_;
   float highest_ = 0;
   bool edited_ = false;
   bool tail_has_nan_ = false;
@@ -59,6 +77,9 @@ class Row {
   Scratch<float*> patches_;
   Scratch<float> patch_memory_;
   std::vector<int32_t> patched_groups_;
+  Scratch<int32_t> live_groups_;
+  Scratch<int32_t> ids_;
+  Scratch<std::byte> list_;
 };
 
 }  // namespace logitd::cpu

@@ -5,11 +5,17 @@
 #include <cmath>
 #include <functional>
 #include <optional>
+#include <type_traits>
+#include <utility>
 
 #include "kernels/rules/cuts.h"
 
 namespace logitd::cpu {
 namespace {
+
+constexpr int32_t kRowSamples = 1024;
+// A shorter row is gathered whole sooner than a sample of it could narrow it down.
+constexpr int32_t kLongRow = 8 * kRowSamples;
 
 struct ByCount {
   static uint64_t Of(std::span<const float> scores) { return scores.size(); }
@@ -64,6 +70,9 @@ float Selector::Select(const Loops& loops, std::span<const float> scores, uint64
   uint32_t low_key = rules::OrderKey(-rules::kInfinity);
   uint32_t high_key = rules::OrderKey(rules::kInfinity);
   for (int round = 0; !scores.empty(); ++round) {
+    if (std::is_same_v<Measure, ByCount> && scores.size() <= loops.few) {
+      return loops.kth_of_few(scores, static_cast<int32_t>(target));
+    }
     const float pivot = round < kSampledRounds
                             ? SampledPivot(scores, Measure::Share(target, scores.size()))
                             : rules::FromOrderKey(low_key + (high_key - low_key) / 2);
@@ -90,25 +99,32 @@ void Selector::Gather(const Row& row, float floor, int32_t enough) {
                              {scores_.Reserve(capacity), ids_.Reserve(capacity)});
 }
 
+std::span<const float> Selector::Sample(const Row& row) {
+  float* samples = scores_.Reserve(kRowSamples);
+  for (int64_t i = 0; i < kRowSamples; ++i) {
+    samples[i] = row.ScoreAt(static_cast<int32_t>(i * row.scores().length / kRowSamples));
+  }
+  // NaN here means logits that have changed, or a raw row's that count as -inf.
+  std::replace_if(
+      samples, samples + kRowSamples, [](float x) { return std::isnan(x); }, -rules::kInfinity);
+  return {samples, kRowSamples};
+}
+
 // A score that probably has somewhat more than k tokens at or above it.
 float Selector::SampledBound(const Row& row, int32_t k) {
-  constexpr int32_t kSamples = 1024;
   const int32_t length = row.scores().length;
-  if (length < 8 * kSamples) return -rules::kInfinity;
-  const double expected = static_cast<double>(k) * kSamples / length;
+  if (length < kLongRow) return -rules::kInfinity;
+  const double expected = static_cast<double>(k) * kRowSamples / length;
   const auto rank = static_cast<int32_t>(expected + 3 * std::sqrt(expected) + 3);
-  if (rank > kSamples / 2) return -rules::kInfinity;
-  float* samples = scores_.Reserve(kSamples);
-  for (int64_t i = 0; i < kSamples; ++i) {
-    samples[i] = row.Score(static_cast<int32_t>(i * length / kSamples));
-  }
-  return Select(row.loops(), {samples, kSamples}, rank, ByCount());
+  if (rank > kRowSamples / 2) return -rules::kInfinity;
+  return Select(row.loops(), Sample(row), rank, ByCount());
 }
 
 // The r-th highest group maximum has at least r tokens at or above it, and up to 64 times as many
 // where the high scores sit together. So a low rank goes first, and its yield sets the next.
 Selector::Kth Selector::KthHighest(const Row& row, int32_t k, float floor) {
   const Loops& loops = row.loops();
+  constexpr int32_t kLeastGroups = 16;
   const int32_t enough = 2 * k + kGroupSize;
   std::optional<Kth> kth;
   const auto suffices = [&](float bound) {
@@ -123,47 +139,127 @@ Selector::Kth Selector::KthHighest(const Row& row, int32_t k, float floor) {
     return kth.has_value();
   };
 
-  for (int64_t rank = k / 16 + 1; rank <= std::min(k, row.scores().groups);) {
+  // If high scores are scattered, a share s of the groups holds -ln(1 - s) of them for each group.
+  const double groups = row.scores().groups;
+  const auto next_rank = [&](int32_t rank) {
+    const double wanted = (k + 4 * std::sqrt(k)) / std::max(size_, 1);
+    const double share = 1 - std::pow(1 - rank / groups, std::max(wanted, 1.25));
+    return static_cast<int32_t>(share * groups) + 2;
+  };
+  for (int32_t rank = k / 16 + 1; rank < 0.97 * groups && groups >= kLeastGroups;) {
     if (suffices(Select(loops, row.maxima(), rank, ByCount()))) return *kth;
-    const int64_t next = std::max(2 * rank, rank * k / std::max(size_, 1) * 5 / 4);
-    rank = rank < k ? std::min<int64_t>(next, k) : next;
+    if (rank == k) break;
+    rank = std::min(next_rank(rank), k);
   }
   if (!suffices(SampledBound(row, k))) suffices(floor);
   return *kth;
 }
 
-void Selector::GatherWeight(const Row& row, const rules::Scale& scale, float temperature,
-                            uint64_t target, uint64_t total) {
-  // Tokens this light cannot add up to the weight that top-p drops.
-  const double light = static_cast<double>(total - target) / row.scores().length /
-                       static_cast<double>(rules::kTopWeight);
-  const auto guess = static_cast<float>(row.highest() + temperature * std::log(light));
+// Real rows mostly keep a few tokens, whose weights differ by more than a rough weight of the
+// others can be wrong. The exact total is then not needed.
+float Selector::TopPCut(const Row& row, float temperature, float top_p, float floor, float least) {
+  constexpr float kHeadNats = 12;
   const Loops& loops = row.loops();
-  const ByWeight measure = {loops, scale};
-  Gather(row, std::max({rules::kLowest, Select(loops, row.maxima(), target, measure), guess}));
-  if (measure.Of(candidates()) < target) Gather(row, rules::kLowest);
+  const Scores& scores = row.scores();
+  const rules::Scale scale(row.highest(), temperature);
+  const ByWeight by_weight = {loops, scale};
+  RoughSetting rough = {row.highest(), temperature, floor};
+
+  float head = floor;
+  if (scores.length >= kLongRow && rough.IsInRange()) {
+    head = std::max({least, row.highest() - kHeadNats * temperature,
+                     Select(loops, row.maxima(), scores.groups / 8, ByCount())});
+  }
+  Gather(row, head);
+  const uint64_t head_weight = by_weight.Of(candidates());
+  const auto cut_for = [&](uint64_t total) {
+    return Select(loops, candidates(), rules::TopPTarget(top_p, total), by_weight);
+  };
+  if (head <= floor) return cut_for(head_weight);
+
+  rough.score = std::nextafter(head, -rules::kInfinity);
+  const double tail = loops.weigh_roughly(scores, rough, floor, rules::kInfinity).rest *
+                      static_cast<double>(rules::kTopWeight);
+  // Rounding moves each exact weight by less than 1.
+  const double most_tail = tail / kLeastRoughRatio + scores.length;
+  const uint64_t least_total =
+      head_weight + static_cast<uint64_t>(std::max(tail / kMostRoughRatio - scores.length, 0.0));
+  if (head == least && head_weight < rules::TopPTarget(top_p, least_total)) return least;
+  if (most_tail + static_cast<double>(head_weight) < 0x1p63) {
+    const uint64_t most_target =
+        rules::TopPTarget(top_p, head_weight + static_cast<uint64_t>(most_tail));
+    if (head_weight >= most_target) {
+      const float cut = cut_for(least_total);
+      if (loops.weigh_array(candidates(), scale, cut) >= most_target) return cut;
+      return cut_for(loops.weigh(scores, scale, floor));
+    }
+  }
+  return DeepTopPCut(row, scale, top_p, floor, static_cast<double>(head_weight) + 0.96 * tail);
 }
 
-float Selector::Cut(const Row& row, const rules::Filters& filters) {
+// What top-p drops is many light tokens, so a sample tells well where they end. One exact pass
+// then weighs the row and gathers the scores around there.
+float Selector::DeepTopPCut(const Row& row, const rules::Scale& scale, float top_p, float floor,
+                            double rough_total) {
+  const Loops& loops = row.loops();
+  const ByWeight by_weight = {loops, scale};
+  const std::span<const float> samples = Sample(row);
+  const double dropped = (1 - top_p) * rough_total * kRowSamples / row.scores().length;
+  const double kept = static_cast<double>(loops.weigh_array(samples, scale, floor)) - dropped;
+  const float guess = Select(loops, samples, static_cast<uint64_t>(std::max(kept, 1.0)), by_weight);
+  const auto rank = static_cast<double>(
+      std::ranges::count_if(samples, [&](float score) { return score > guess; }));
+  const double margin = 2 * std::sqrt(rank) + 4;
+  const auto at_rank = [&](double r) {
+    return r < 1 ? rules::kInfinity : Select(loops, samples, static_cast<uint64_t>(r), ByCount());
+  };
+  float low = std::max(at_rank(rank + margin), floor);
+  float high = std::max(at_rank(rank - margin), low);
+
+  float* band = scores_.Reserve(row.scores().groups * kGroupSize);
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    const BandWeights weights = loops.weigh_around(row.scores(), scale, floor, low, high, band);
+    const uint64_t target = rules::TopPTarget(top_p, weights.total);
+    if (weights.above >= target) {
+      low = std::exchange(high, rules::kInfinity);
+      continue;
+    }
+    const float cut =
+        Select(loops, {band, static_cast<size_t>(weights.size)}, target - weights.above, by_weight);
+    if (cut >= low) return cut;
+    high = std::exchange(low, floor);
+  }
+  return -rules::kInfinity;  // Only if the logits have changed.
+}
+
+float Selector::TopKCut(const Row& row, const rules::Filters& filters) {
+  if (!filters.HasTopK(row.scores().length)) return rules::kLowest;
+  return KthHighest(row, static_cast<int32_t>(filters.top_k), rules::kLowest).score;
+}
+
+float Selector::TopKBound(const Row& row, int32_t k) {
+  if (k > row.scores().groups) return rules::kLowest;
+  return std::max(rules::kLowest, Select(row.loops(), row.maxima(), k, ByCount()));
+}
+
+float Selector::Cut(const Row& row, const rules::Filters& filters, float min_p_cut) {
   if (filters.IsGreedy()) return row.highest();
   const Loops& loops = row.loops();
-  const float min_p_cut = rules::MinPCut(filters, row.highest());
-  const bool has_top_k = filters.HasTopK(row.scores().length);
   Kth kth = {.score = rules::kLowest, .has_all_ties = false};
-  if (has_top_k) kth = KthHighest(row, static_cast<int32_t>(filters.top_k), rules::kLowest);
+  if (filters.HasTopK(row.scores().length)) {
+    kth = KthHighest(row, static_cast<int32_t>(filters.top_k), rules::kLowest);
+  }
   const float cut = std::max(kth.score, min_p_cut);
   if (!filters.HasTopP() || cut >= row.highest()) return cut;
 
   const float temperature = rules::FilterTemperature(filters);
-  const rules::Scale scale(row.highest(), temperature);
   const float floor = rules::TopPFloor(filters, kth.score, min_p_cut);
-  const uint64_t total = kth.has_all_ties && floor >= kth.score
-                             ? loops.weigh_array(candidates(), scale, floor)
-                             : loops.weigh(row.scores(), scale, floor);
-  const uint64_t target = rules::TopPTarget(filters.top_p, total);
-  // A top-p cut below the other two has no effect, so candidates above those suffice.
-  if (!has_top_k && cut > rules::kLowest) Gather(row, cut);
-  if (!has_top_k && cut <= rules::kLowest) GatherWeight(row, scale, temperature, target, total);
+  if (!kth.has_all_ties || floor < kth.score) {
+    return std::max(cut, TopPCut(row, temperature, filters.top_p, floor, cut));
+  }
+  const rules::Scale scale(row.highest(), temperature);
+  const uint64_t target =
+      rules::TopPTarget(filters.top_p, loops.weigh_array(candidates(), scale, floor));
   return std::max(cut, Select(loops, candidates(), target, ByWeight{loops, scale}));
 }
 
@@ -175,17 +271,15 @@ std::span<const int32_t> Selector::AtLeast(const Row& row, float floor) {
 std::span<const uint64_t> Selector::Top(const Row& row, int32_t k, float floor, bool sorted) {
   if (k == 0) return {};
   const float cut = KthHighest(row, k, floor).score;
-  uint64_t* keys = keys_.Reserve(k);
-  size_t size = 0;
-  for (int32_t i = 0; i < size_; ++i) {
-    keys[size] = rules::RankKey(scores_[i], ids_[i]);
-    size += scores_[i] > cut ? 1 : 0;
-  }
+  // Fewer than k are above the cut, unless the logits have changed.
+  uint64_t* keys = keys_.Reserve(size_);
+  int32_t* ties = ties_.Reserve(size_);
+  int32_t tie_count = 0;
+  int32_t size = std::min(
+      k, row.loops().keys_above({scores_.data(), ids_.data()}, size_, cut, ties, tie_count, keys));
   if (sorted) sorter_(keys, size, hwy::SortDescending());
-  for (int32_t i = 0; i < size_ && size < static_cast<size_t>(k); ++i) {
-    if (scores_[i] == cut) keys[size++] = rules::RankKey(cut, ids_[i]);
-  }
-  return {keys, size};
+  for (int32_t i = 0; i < tie_count && size < k; ++i) keys[size++] = rules::RankKey(cut, ties[i]);
+  return {keys, static_cast<size_t>(size)};
 }
 
 }  // namespace logitd::cpu

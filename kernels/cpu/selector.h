@@ -15,7 +15,11 @@ namespace logitd::cpu {
 class Selector {
  public:
   // The lowest score that the filters keep.
-  float Cut(const Row& row, const rules::Filters& filters);
+  float Cut(const Row& row, const rules::Filters& filters, float min_p_cut);
+
+  // Top-k's own cut, and a score at most as high that takes only the maxima to find.
+  float TopKCut(const Row& row, const rules::Filters& filters);
+  float TopKBound(const Row& row, int32_t k);
 
   // The tokens at or above the floor, ascending.
   std::span<const int32_t> AtLeast(const Row& row, float floor);
@@ -32,9 +36,12 @@ class Selector {
   // Leaves at least the k best tokens as candidates. With fewer than k, the score is the floor.
   Kth KthHighest(const Row& row, int32_t k, float floor);
   float SampledBound(const Row& row, int32_t k);
-  // Leaves as candidates the highest tokens, with at least the target's weight.
-  void GatherWeight(const Row& row, const rules::Scale& scale, float temperature, uint64_t target,
-                    uint64_t total);
+  // Evenly spaced scores of the row. They take the candidates' place.
+  std::span<const float> Sample(const Row& row);
+  // Over the scores at or above the floor. A cut below `least` may come back as any such score.
+  float TopPCut(const Row& row, float temperature, float top_p, float floor, float least);
+  float DeepTopPCut(const Row& row, const rules::Scale& scale, float top_p, float floor,
+                    double rough_total);
   void Gather(const Row& row, float floor, int32_t enough = INT32_MAX);
 
   // The highest score with at least `target` of the measure at or above it, or else -inf.
@@ -51,6 +58,7 @@ class Selector {
   Scratch<float> higher_;
   Scratch<float> lower_;
   Scratch<uint64_t> keys_;
+  Scratch<int32_t> ties_;
   hwy::Sorter sorter_;
 };
 

@@ -9,17 +9,31 @@
 #endif
 
 #include "hwy/highway.h"
-#include "kernels/cpu/groups-inl.h"
+#include "kernels/cpu/reduce-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace logitd::cpu::HWY_NAMESPACE {
 
-// Floats compare as integers once the magnitude of negative ones is inverted, which is its own
-// inverse. So 16-bit logits need no conversion, and NaN lies beyond the infinities.
+// What Max can compare. Floats compare as integers once the magnitude of negative ones is inverted,
+// which is its own inverse. So 16-bit logits need no conversion, and NaN lies beyond the
+// infinities.
 template <typename D>
-HWY_INLINE hn::Vec<D> ToggleOrder(D d, hn::Vec<D> bits) {
-  return hn::Xor(bits, hn::And(hn::BroadcastSignBit(bits),
-                               hn::Set(d, std::numeric_limits<hn::TFromD<D>>::max())));
+HWY_INLINE hn::Vec<D> ToggleOrder([[maybe_unused]] D d, hn::Vec<D> bits) {
+  if constexpr (hwy::IsFloat<hn::TFromD<D>>()) {
+    return bits;
+  } else {
+    return hn::Xor(bits, hn::And(hn::BroadcastSignBit(bits), hn::Set(d, INT16_MAX)));
+  }
+}
+
+// Combines keys so that a NaN shows which Max would lose. Opposite infinities look like one too.
+template <typename D>
+HWY_INLINE hn::Vec<D> Probe(D /*d*/, hn::Vec<D> a, hn::Vec<D> b) {
+  if constexpr (hwy::IsFloat<hn::TFromD<D>>()) {
+    return hn::Add(a, b);
+  } else {
+    return hn::Min(a, b);
+  }
 }
 
 // Turns one vector for each of `groups` groups into one element for each.
@@ -38,35 +52,55 @@ HWY_INLINE void FoldLanes([[maybe_unused]] D d, [[maybe_unused]] hn::TFromD<D>* 
 #endif
 }
 
-template <typename Int, bool kPlain>
-bool SummarizeAs(const Scores& shared_row, Int infinity, float* HWY_RESTRICT maxima) {
+// The maxima of the whole groups, patches aside. False if a NaN may be in the way.
+template <typename T, bool kPlain>
+bool SummarizeAs(const Scores& shared_row, float* HWY_RESTRICT maxima) {
   constexpr int32_t kTile = 32;  // Groups folded together: at least the lanes of a vector.
   const Scores row = shared_row;
-  const Tag<Int> d;
+  const Tag<T> d;
   const auto lanes = static_cast<int32_t>(hn::Lanes(d));
-  const auto forbidden = hn::Set(d, static_cast<Int>(~infinity));  // The key of -inf.
-  const auto flip = hn::Set(d, static_cast<Int>(row.negated ? -1 : 0));
+  const auto of_bits = [d](uint32_t bits) HWY_ATTR {
+    return hn::Set(d, rules::BitCast<T>(static_cast<hwy::MakeUnsigned<T>>(bits)));
+  };
+  const auto infinity = of_bits(InfinityBits(row.dtype));
+  const auto minus_infinity = of_bits(MinusInfinityBits(row.dtype));
+  const auto forbidden = ToggleOrder(d, minus_infinity);
+  const auto sign = row.negated ? hn::Xor(infinity, minus_infinity) : hn::Zero(d);
   const int32_t whole_groups = row.length / kGroupSize;
-  auto least = forbidden;
+  const T* logits = static_cast<const T*>(row.data);
+  auto probe = hn::Zero(d);
   auto greatest = forbidden;
-  HWY_ALIGN Int keys[kTile * hn::MaxLanes(Tag<Int>())];
+  HWY_ALIGN T keys[kTile * hn::MaxLanes(Tag<T>())];
 
   for (int32_t first = 0; first < whole_groups; first += kTile) {
     const int32_t groups = rules::Min(kTile, whole_groups - first);
-    const Int* logits = static_cast<const Int*>(row.data) + ptrdiff_t{first} * kGroupSize;
-    for (int32_t group = 0; group < groups; ++group, logits += kGroupSize) {
+    if (!kPlain && groups == kTile) {
+      uint64_t any = 0;
+      for (int32_t group = 0; group < kTile; ++group) any |= MaskBitsOf(row, first + group);
+      if (any == 0) {
+        for (int32_t i = 0; i < kTile; ++i) maxima[first + i] = -rules::kInfinity;
+        continue;
+      }
+    }
+    for (int32_t group = 0; group < groups; ++group) {
+      const ptrdiff_t start = ptrdiff_t{first + group} * kGroupSize;
       const uint64_t allowed = kPlain ? ~uint64_t{0} : MaskBitsOf(row, first + group);
       auto highest = forbidden;
-      auto lowest = forbidden;
-      for (int i = 0; i < kGroupSize && allowed != 0; i += lanes) {
-        auto key = ToggleOrder(d, hn::LoadU(d, logits + i));
-        if (!kPlain) {
-          key = hn::IfThenElse(LanesOfBits(d, allowed >> i), hn::Xor(key, flip), forbidden);
+      if (allowed != 0) {
+        if (!kPlain) PrefetchAhead(logits + start);
+        auto group_probe = forbidden;
+        for (int i = 0; i < kGroupSize; i += lanes) {
+          auto bits = hn::LoadU(d, logits + start + i);
+          if (!kPlain) {
+            bits =
+                hn::IfThenElse(LanesOfBits(d, allowed >> i), hn::Xor(bits, sign), minus_infinity);
+          }
+          const auto key = ToggleOrder(d, bits);
+          highest = i == 0 ? key : hn::Max(highest, key);
+          group_probe = i == 0 ? key : Probe(d, group_probe, key);
         }
-        highest = i == 0 ? key : hn::Max(highest, key);
-        lowest = i == 0 ? key : hn::Min(lowest, key);
+        probe = Probe(d, probe, group_probe);
       }
-      least = hn::Min(least, lowest);
       hn::Store(highest, d, keys + group * lanes);
     }
     for (int32_t group = groups; group < kTile; ++group) {
@@ -78,7 +112,7 @@ bool SummarizeAs(const Scores& shared_row, Int infinity, float* HWY_RESTRICT max
       greatest = hn::Max(greatest, hn::Load(d, keys + i));
       hn::Store(ToggleOrder(d, hn::Load(d, keys + i)), d, keys + i);
     }
-    if constexpr (sizeof(Int) == sizeof(float)) {
+    if constexpr (hwy::IsFloat<T>()) {
       std::memcpy(maxima + first, keys, kTile * sizeof(float));
     } else if (row.dtype == LOGITD_BF16) {
       for (int32_t i = 0; i < kTile; ++i) maxima[first + i] = rules::FromBf16(keys[i]);
@@ -86,18 +120,60 @@ bool SummarizeAs(const Scores& shared_row, Int infinity, float* HWY_RESTRICT max
       for (int32_t i = 0; i < kTile; ++i) maxima[first + i] = rules::FromF16(keys[i]);
     }
   }
-  return hn::AllFalse(d, hn::Or(hn::Lt(least, forbidden), hn::Gt(greatest, hn::Set(d, infinity))));
+  if constexpr (hwy::IsFloat<T>()) {
+    return hn::AllFalse(d, hn::IsNaN(probe));
+  } else {
+    return hn::AllFalse(d, hn::Or(hn::Lt(probe, forbidden), hn::Gt(greatest, infinity)));
+  }
 }
 
-inline bool Summarize(const Scores& row, float* maxima) {
+HWY_INLINE bool SummarizeWholeGroups(const Scores& row, float* maxima) {
   const bool plain = row.mask == nullptr && !row.negated;
   if (row.dtype == LOGITD_F32) {
-    return (plain ? SummarizeAs<int32_t, true>
-                  : SummarizeAs<int32_t, false>)(row, InfinityBits(LOGITD_F32), maxima);
+    return (plain ? SummarizeAs<float, true> : SummarizeAs<float, false>)(row, maxima);
   }
-  return (plain ? SummarizeAs<int16_t, true>
-                : SummarizeAs<int16_t, false>)(row, static_cast<int16_t>(InfinityBits(row.dtype)),
-                                               maxima);
+  return (plain ? SummarizeAs<int16_t, true> : SummarizeAs<int16_t, false>)(row, maxima);
+}
+
+inline Summary Summarize(const Scores& row, std::span<const int32_t> patched_groups,
+                         float* maxima) {
+  const Tag<float> d;
+  const Floats none = hn::Set(d, -rules::kInfinity);
+  HWY_ALIGN float buffer[kGroupSize];
+  FloatMask nan = hn::FirstN(d, 0);
+  const auto summarize_group = [&](int32_t group) HWY_ATTR {
+    const float* scores = ReadGroup(row, group, buffer);
+    Floats highest = none;
+    for (int i = 0; i < kGroupSize; i += FloatLanes()) {
+      const Floats score = hn::LoadU(d, scores + i);
+      nan = hn::Or(nan, hn::IsNaN(score));
+      highest = hn::Max(highest, hn::IfThenElse(hn::IsNaN(score), none, score));
+    }
+    return maxima[group] = hn::GetLane(hn::MaxOfLanes(d, highest));
+  };
+  const auto end_maxima = [&]() HWY_ATTR {
+    for (int i = 0; i < kSlack; i += FloatLanes()) {
+      hn::StoreU(hn::NaN(d), d, maxima + row.groups + i);
+    }
+  };
+
+  if (row.ids != nullptr) {
+    end_maxima();
+    float highest = -rules::kInfinity;
+    for (int32_t group = 0; group < row.groups; ++group) {
+      highest = rules::Max(highest, summarize_group(group));
+    }
+    return {.highest = highest, .has_nan = !hn::AllFalse(d, nan)};
+  }
+
+  const bool clean = SummarizeWholeGroups(row, maxima);
+  for (int32_t group = 0; !clean && group < row.length / kGroupSize; ++group) {
+    summarize_group(group);
+  }
+  const bool has_nan = !hn::AllFalse(d, nan);  // Before the last patch's padding shows as one.
+  for (const int32_t group : patched_groups) summarize_group(group);
+  end_maxima();
+  return {.highest = Highest({maxima, static_cast<size_t>(row.groups)}), .has_nan = has_nan};
 }
 
 }  // namespace logitd::cpu::HWY_NAMESPACE

@@ -15,6 +15,11 @@ void FillTokens(const LogitdIntsOut& tokens, int64_t begin, int64_t end, int64_t
   for (int64_t i = begin; i < end; ++i) rules::Put(tokens, i, value);
 }
 
+void DropAll(const LogitdFilterCall& call, void* output) {
+  BestLoops().write_kept({.dtype = OutputDtype(call)}, rules::kLowest,
+                         static_cast<int32_t>(call.logits.columns), output);
+}
+
 }  // namespace
 
 void Worker::Sample(const LogitdSampleCall& call, int64_t row) {
@@ -29,12 +34,12 @@ void Worker::Sample(const LogitdSampleCall& call, int64_t row) {
 LogitdRowStatus Worker::DrawTokens(const LogitdSampleCall& call, int64_t row) {
   if (check_.Row(call, row)) return LOGITD_ROW_INVALID;
   const Position at = {call.logits, call.shaping, row, row};
+  const rules::Noise noise(rules::CoordinatesFor(call.seeding, row));
   if (const LogitdRowStatus status = distribution_.Load(at); status != LOGITD_ROW_OK) return status;
 
   const auto n =
       static_cast<int32_t>(std::clamp<int64_t>(rules::ValueFor(call.n, row), 1, call.draws));
   if (n > 1 || Reporter::NeedsCut(call.details, row)) distribution_.Cut();
-  const rules::Noise noise(rules::CoordinatesFor(call.seeding, row));
   const std::span tokens(tokens_.Reserve(n), n);
   for (int32_t draw = 0; draw < n; ++draw) {
     tokens[draw] = distribution_.Draw(noise.For(rules::Purpose::kSample, draw));
@@ -50,22 +55,42 @@ void Worker::Filter(const LogitdFilterCall& call, int64_t row) {
   const int32_t dtype = OutputDtype(call);
   void* output =
       static_cast<char*>(call.output) + row * call.output_stride * rules::ElementBytes(dtype);
-  const auto columns = static_cast<int32_t>(call.logits.columns);
-  const LogitdRowStatus status = check_.Row(call, row)
-                                     ? LOGITD_ROW_INVALID
-                                     : distribution_.Load({call.logits, call.shaping, row, row});
+  const bool valid =
+      !check_.Row(call, row) && distribution_.Open({call.logits, call.shaping, row, row});
+  const LogitdRowStatus status = valid ? WriteFiltered(call, output) : LOGITD_ROW_INVALID;
+  if (status != LOGITD_ROW_OK) DropAll(call, output);
   call.statuses[row] = status;
-  const Loops& loops = BestLoops();
-  const Scores& scores = distribution_.row().scores();
-  if (status != LOGITD_ROW_OK) {
-    loops.write_kept({.dtype = dtype}, rules::kLowest, columns, output);
-  } else if (call.values == LOGITD_VALUES_PROCESSED) {
+}
+
+LogitdRowStatus Worker::WriteFiltered(const LogitdFilterCall& call, void* output) {
+  const Row& row = distribution_.row();
+  const Scores& scores = row.scores();
+  const Loops& loops = row.loops();
+  const rules::Filters& filters = distribution_.filters();
+  const bool processed = call.values == LOGITD_VALUES_PROCESSED;
+  auto columns = static_cast<int32_t>(call.logits.columns);
+  const bool has_cut = filters.IsGreedy() || filters.HasTopK(scores.length) || filters.HasTopP() ||
+                       filters.min_p > 0;
+  if (!has_cut && !processed && !row.IsList()) return loops.write_allowed(scores, columns, output);
+  if (const LogitdRowStatus status = distribution_.Read(); status != LOGITD_ROW_OK) return status;
+
+  void* slots = output;
+  if (row.IsList()) {
+    columns = scores.length;
+    slots = list_.Reserve(columns * sizeof(float));
+  }
+  if (processed) {
     loops.write_logprobs(scores, distribution_.scale(), distribution_.Cut(),
                          rules::LogTotal(distribution_.KeptWeight()), columns,
-                         static_cast<float*>(output));
+                         static_cast<float*>(slots));
   } else {
-    loops.write_kept(scores, distribution_.Cut(), columns, output);
+    loops.write_kept(scores, distribution_.Cut(), columns, slots);
   }
+  if (row.IsList()) {
+    DropAll(call, output);
+    loops.scatter(slots, OutputDtype(call), row.ids(), output);
+  }
+  return LOGITD_ROW_OK;
 }
 
 void Worker::TopK(const LogitdTopKCall& call, int64_t row, int64_t sequence) {

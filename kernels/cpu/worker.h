@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "kernels/api/call.h"
@@ -27,6 +28,7 @@ class Worker {
   };
 
   LogitdRowStatus DrawTokens(const LogitdSampleCall& call, int64_t row);
+  LogitdRowStatus WriteFiltered(const LogitdFilterCall& call, void* output);
   LogitdRowStatus SelectTop(const LogitdTopKCall& call, int64_t row, int64_t sequence);
   LogitdRowStatus EmitChain(const LogitdVerifyCall& call, int64_t chain, int64_t first_draft);
   // `draft` is -1 at the position after the last draft.
@@ -37,6 +39,7 @@ class Worker {
   Reporter reporter_;
   Row scores_;
   Scratch<int32_t> tokens_;
+  Scratch<std::byte> list_;  // Filter's output for the slots of a list.
 };
 
 }  // namespace logitd::cpu

@@ -22,18 +22,24 @@ struct Words {
 };
 
 // Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
+inline constexpr int kPhiloxRounds = 10;
+inline constexpr uint32_t kPhiloxFactorX = 0xD2511F53U;
+inline constexpr uint32_t kPhiloxFactorZ = 0xCD9E8D57U;
+inline constexpr uint32_t kPhiloxStepLow = 0x9E3779B9U;
+inline constexpr uint32_t kPhiloxStepHigh = 0xBB67AE85U;
+
 LOGITD_RULE Words Philox(Words counter, uint32_t key_low, uint32_t key_high) {
 #ifdef __CUDA_ARCH__
 #pragma unroll
 #endif
-  for (int round = 0; round < 10; ++round) {
-    const uint64_t first = uint64_t{0xD2511F53U} * counter.x;
-    const uint64_t second = uint64_t{0xCD9E8D57U} * counter.z;
+  for (int round = 0; round < kPhiloxRounds; ++round) {
+    const uint64_t first = uint64_t{kPhiloxFactorX} * counter.x;
+    const uint64_t second = uint64_t{kPhiloxFactorZ} * counter.z;
     counter = {
         static_cast<uint32_t>(second >> 32) ^ counter.y ^ key_low, static_cast<uint32_t>(second),
         static_cast<uint32_t>(first >> 32) ^ counter.w ^ key_high, static_cast<uint32_t>(first)};
-    key_low += 0x9E3779B9U;
-    key_high += 0xBB67AE85U;
+    key_low += kPhiloxStepLow;
+    key_high += kPhiloxStepHigh;
   }
   return counter;
 }
@@ -108,12 +114,17 @@ class Noise {
   }
 
   [[nodiscard]] LOGITD_RULE uint64_t TokenBits(int32_t token) const {
-    return Pick(Generate(token >> 1, tag_ | kTokenLevel), token);
+    return Pick(Generate(token >> 1, token_tag()), token);
   }
 
   [[nodiscard]] LOGITD_RULE double Gumbel(int32_t token) const {
     return GumbelFromBits(GroupBits(token >> kGroupBits), TokenBits(token), token);
   }
+
+  // For running Generate on many indices at once.
+  [[nodiscard]] LOGITD_RULE Words key() const { return key_; }
+  [[nodiscard]] LOGITD_RULE uint32_t group_tag() const { return tag_; }
+  [[nodiscard]] LOGITD_RULE uint32_t token_tag() const { return tag_ | kTokenLevel; }
 
  private:
   static constexpr uint32_t kTokenLevel = 1U << 24;

@@ -75,13 +75,21 @@ class Scale {
 
   // 0 for a score of -inf. The score must not be NaN.
   [[nodiscard]] LOGITD_RULE uint64_t Weight(float score) const {
-    return RoundToInteger(RealWeight(Max(Distance(score), farthest_)));
+    return RoundToInteger(UnroundedWeight(score));
+  }
+
+  [[nodiscard]] LOGITD_RULE float UnroundedWeight(float score) const {
+    return RealWeight(Max(Distance(score), farthest_));
   }
 
   // weight * -log2(weight), in the units of Weight: a token's share of the entropy.
   [[nodiscard]] LOGITD_RULE uint64_t Surprise(float score) const {
+    return RoundToInteger(UnroundedSurprise(score));
+  }
+
+  [[nodiscard]] LOGITD_RULE float UnroundedSurprise(float score) const {
     const float distance = Max(Distance(score), farthest_);
-    return RoundToInteger(RealWeight(distance) * (0.0F - distance * rate_));
+    return RealWeight(distance) * (0.0F - distance * rate_);
   }
 
  private:
