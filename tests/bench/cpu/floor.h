@@ -8,4 +8,8 @@ namespace logitd::bench {
 // Reads the bytes as fast as this CPU's widest vectors allow, and returns something of them.
 uint64_t ReadOnce(const std::byte* data, size_t bytes);
 
+// The same for a write, and for a read with a write. On some CPUs memset and memcpy are faster.
+void WriteOnce(std::byte* output, size_t bytes);
+void CopyOnce(const std::byte* data, std::byte* output, size_t bytes);
+
 }  // namespace logitd::bench

@@ -55,7 +55,6 @@ void Fill(const void* logits, std::vector<llama_token_data>& candidates) {
   }
 }
 
-// The sampler takes no mask, so forbidden tokens are left out of its candidates.
 size_t FillAllowed(const cases::Matrix& logits, int64_t row, const std::vector<int32_t>& mask,
                    std::vector<llama_token_data>& candidates) {
   size_t size = 0;
@@ -69,16 +68,24 @@ size_t FillAllowed(const cases::Matrix& logits, int64_t row, const std::vector<i
   return size;
 }
 
+void Forbid(const std::vector<int32_t>& words, std::vector<llama_token_data>& candidates) {
+  const rules::RowMask mask = {
+      .words = words.data(), .width = static_cast<int32_t>(words.size()), .present = true};
+  for (llama_token_data& candidate : candidates) {
+    if (!mask.Allows(candidate.id)) candidate.logit = -rules::kInfinity;
+  }
+}
+
 }  // namespace
 
-std::function<void()> LlamaPeer(const cases::Batch& batch) {
+std::function<void()> LlamaPeer(const cases::Batch& batch, MaskRoute route) {
   const cases::Parameters& first = batch.rows[0];
   if (batch.operation == cases::Operation::kVerify || first.logprobs >= 0 || first.n > 1) return {};
   std::vector<Chain> chains;
   chains.reserve(batch.rows.size());
   for (const cases::Parameters& row : batch.rows) chains.push_back(ChainFor(row, batch));
   std::vector<llama_token_data> candidates(batch.logits.columns);
-  return [&batch, chains, candidates]() mutable {
+  return [&batch, route, chains, candidates]() mutable {
     const cases::Matrix& logits = batch.logits;
     const auto fill = logits.dtype == LOGITD_F32   ? Fill<LOGITD_F32>
                       : logits.dtype == LOGITD_F16 ? Fill<LOGITD_F16>
@@ -86,10 +93,12 @@ std::function<void()> LlamaPeer(const cases::Batch& batch) {
     for (int64_t row = 0; row < logits.rows; ++row) {
       llama_token_data_array array = {candidates.data(), candidates.size(), -1, false};
       const int64_t mask = batch.mask_index.empty() ? row : batch.mask_index[row];
-      if (!batch.masks.empty() && mask >= 0) {
+      const bool masked = !batch.masks.empty() && mask >= 0;
+      if (masked && route == MaskRoute::kAllowedOnly) {
         array.size = FillAllowed(logits, row, batch.masks[mask], candidates);
       } else {
         fill(logits.Address(row), candidates);
+        if (masked) Forbid(batch.masks[mask], candidates);
       }
       llama_sampler_apply(chains[row].get(), &array);
     }

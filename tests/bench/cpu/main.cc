@@ -1,10 +1,15 @@
-// Times the CPU back end, llama.cpp's sampler and one read of the same rows, on one thread.
+// Times the CPU back end, llama.cpp's sampler and the floor on the same rows, on one thread.
+// The floor is one read, and for Filter one read and one write.
 #include <algorithm>
+#include <cstring>
 #include <ctime>
 #include <fstream>
 #include <functional>
 #include <iostream>
+#include <optional>
 #include <string>
+#include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/flags/flag.h"
@@ -12,6 +17,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "hwy/targets.h"
 #include "kernels/api/validate.h"
 #include "kernels/cpu/backend.h"
@@ -26,7 +32,8 @@ using Names = std::vector<std::string>;
 ABSL_FLAG(Names, modes, {}, "What to time; by default, every mode");
 ABSL_FLAG(
     Names, kinds, Names({"zipf", "flat", "masked", "equal", "ascending"}),
-    "Kinds of row; masked is zipf under a mask that allows 0.1%, and real needs --real_logits");
+    "Kinds of row. masked is zipf under a mask that allows 0.1%, and real needs --real_logits. "
+    "flat@0.1 allows 10% of flat rows, and flat@0.1x500 does so in runs of 500 tokens");
 ABSL_FLAG(std::string, real_logits, "", "A file from tests/models/make_real_logits.py");
 ABSL_FLAG(Names, dtypes, Names({"f32", "bf16"}), "Any of f32, f16 and bf16");
 ABSL_FLAG(Names, vocabularies, Names({"128256"}), "Row widths");
@@ -54,17 +61,19 @@ double ThreadSeconds() {
 // Microseconds a row.
 double LeastTime(int64_t rows, const std::function<void()>& run) {
   constexpr int kLeastRuns = 3;
+  constexpr double kShortestTiming = 50e-6;  // Long beside the clock's own cost.
   const double deadline = ThreadSeconds() + absl::GetFlag(FLAGS_seconds);
   double least = cases::kInf;
   for (int runs = 0; runs < kLeastRuns || ThreadSeconds() < deadline; ++runs) {
+    const int calls = 1 + static_cast<int>(kShortestTiming / std::max(least, 1e-6));
     const double start = ThreadSeconds();
-    run();
-    least = std::min(least, ThreadSeconds() - start);
+    for (int call = 0; call < calls; ++call) run();
+    least = std::min(least, (ThreadSeconds() - start) / calls);
   }
   return 1e6 * least / static_cast<double>(rows);
 }
 
-Pool PoolFor(const std::string& kind, const std::string& vocabulary) {
+Pool PlainPool(const std::string& kind, const std::string& vocabulary) {
   int64_t columns = 0;
   if (!absl::SimpleAtoi(vocabulary, &columns) || columns < 1) Fail("not a width: " + vocabulary);
   if (kind == "real") {
@@ -74,6 +83,33 @@ Pool PoolFor(const std::string& kind, const std::string& vocabulary) {
   }
   if (kind != "masked" && !cases::RowKindNamed(kind)) Fail("unknown kind of row: " + kind);
   return {kind, columns, {}};
+}
+
+std::vector<int32_t> MaskInRuns(int64_t columns, float share, int64_t run, uint64_t seed) {
+  const std::vector<int32_t> runs = cases::MakeMask(columns / run / 32 + 1, share, seed);
+  cases::Ids tokens = {static_cast<int64_t>(seed) % columns};  // So that no row is empty.
+  for (int64_t token = 0; token < columns; ++token) {
+    if ((runs[token / run / 32] >> (token / run % 32) & 1) != 0) tokens.push_back(token);
+  }
+  return cases::MaskOf((columns + 31) / 32, tokens);
+}
+
+Pool PoolFor(const std::string& kind, const std::string& vocabulary) {
+  const std::pair<std::string, std::string> rows_and_mask = absl::StrSplit(kind, '@');
+  Pool pool = PlainPool(rows_and_mask.first, vocabulary);
+  if (rows_and_mask.second.empty()) return pool;
+  const std::pair<std::string, std::string> mask = absl::StrSplit(rows_and_mask.second, 'x');
+  float share = 0;
+  int64_t run = 1;
+  if (!absl::SimpleAtof(mask.first, &share) || !(share > 0 && share <= 1) ||
+      (!mask.second.empty() && !absl::SimpleAtoi(mask.second, &run)) || run < 1) {
+    Fail("not a share of tokens, or one with a run's length: " + rows_and_mask.second);
+  }
+  pool.masks.resize(kPoolRows);
+  for (int64_t i = 0; i < kPoolRows; ++i) {
+    pool.masks[i] = MaskInRuns(std::ssize(pool.rows[i]), share, run, i);
+  }
+  return pool;
 }
 
 LogitdDtype DtypeNamed(const std::string& name) {
@@ -91,6 +127,39 @@ std::vector<Mode> ChosenModes() {
     modes.push_back(*mode);
   }
   return modes.empty() ? Modes() : modes;
+}
+
+// In microseconds a row. One that was not taken is null in JSON.
+using Time = std::optional<double>;
+
+std::string Json(const Time& time) { return time ? absl::StrFormat("%.3f", *time) : "null"; }
+
+struct Floors {
+  double read;
+  // Only for Filter.
+  Time write;
+  Time copy;
+};
+
+Floors TimeFloors(const cases::Matrix& logits, const Call& call) {
+  const int64_t rows = logits.rows;
+  const size_t bytes = logits.Bytes();
+  [[maybe_unused]] volatile uint64_t sink = 0;
+  Floors floors = {.read = LeastTime(rows, [&] { sink = ReadOnce(logits.data, bytes); })};
+  if (const auto* filter = std::get_if<LogitdFilterCall>(&call)) {
+    auto* output = static_cast<std::byte*>(filter->output);
+    floors.write = std::min(LeastTime(rows, [&] { WriteOnce(output, bytes); }),
+                            LeastTime(rows, [&] { std::memset(output, 1, bytes); }));
+    floors.copy = std::min(LeastTime(rows, [&] { CopyOnce(logits.data, output, bytes); }),
+                           LeastTime(rows, [&] { std::memcpy(output, logits.data, bytes); }));
+  }
+  return floors;
+}
+
+Time TimePeer(const cases::Batch& batch, MaskRoute route) {
+  if (!absl::GetFlag(FLAGS_peer) || (route == MaskRoute::kOwn && batch.masks.empty())) return {};
+  const std::function<void()> peer = LlamaPeer(batch, route);
+  return peer ? Time(LeastTime(batch.logits.rows, peer)) : std::nullopt;
 }
 
 // Prints a line of the table, and returns it as JSON.
@@ -111,21 +180,23 @@ std::string TimeCell(Lane& lane, const Mode& mode, const std::string& kind, cons
       reference::Violation(checked, cases::Unpack(call, arena, std::ssize(checked.rows)));
   if (!violation.empty()) Fail("a wrong answer in " + mode.name + ": " + violation);
 
-  [[maybe_unused]] volatile uint64_t sink = 0;
-  const double floor = LeastTime(rows, [&] { sink = ReadOnce(logits.data, logits.Bytes()); });
-  const std::function<void()> peer = absl::GetFlag(FLAGS_peer) ? LlamaPeer(batch) : nullptr;
-  const double theirs = peer ? LeastTime(rows, peer) : 0;
+  const Floors floors = TimeFloors(logits, call);
+  const double floor = floors.copy.value_or(floors.read);
+  const Time own_route = TimePeer(batch, MaskRoute::kOwn);
+  Time theirs = TimePeer(batch, MaskRoute::kAllowedOnly);
+  if (own_route) theirs = std::min(*theirs, *own_route);
 
   const std::string dtype(cases::NameOf(logits.dtype));
-  absl::PrintF("%-15s %-10s %-5s %7d %9.1f %7.1f %7.2f", mode.name, kind, dtype, logits.columns,
+  absl::PrintF("%-15s %-14s %-5s %7d %9.2f %7.1f %7.2f", mode.name, kind, dtype, logits.columns,
                ours, floor, ours / floor);
-  if (peer) absl::PrintF(" %10.1f %8.1f", theirs, theirs / ours);
+  if (theirs) absl::PrintF(" %10.2f %8.1f", *theirs, *theirs / ours);
   std::cout << std::endl;  // NOLINT(performance-avoid-endl): shows progress.
   return absl::StrFormat(
       R"({"mode": "%s", "kind": "%s", "dtype": "%s", "vocabulary": %d, "rows": %d, )"
-      R"("logitd_us": %.2f, "read_us": %.2f, "llama_cpp_us": %s})",
-      mode.name, kind, dtype, logits.columns, rows, ours, floor,
-      peer ? absl::StrFormat("%.2f", theirs) : "null");
+      R"("logitd_us": %.3f, "read_us": %.3f, "write_us": %s, "copy_us": %s, )"
+      R"("llama_cpp_us": %s, "llama_cpp_own_mask_us": %s})",
+      mode.name, kind, dtype, logits.columns, rows, ours, floors.read, Json(floors.write),
+      Json(floors.copy), Json(theirs), Json(own_route));
 }
 
 void SelectInstructionSet(const std::string& name) {
@@ -145,8 +216,8 @@ void Run() {
   const std::unique_ptr<Backend> backend = cpu::NewBackend(1);
   const std::unique_ptr<Lane> lane = *backend->NewLane();
   absl::PrintF("Microseconds a row, one %s thread\n", backend->Info().name);
-  absl::PrintF("%-15s %-10s %-5s %7s %9s %7s %7s %10s %8s\n", "mode", "rows", "dtype", "width",
-               "logitd", "read", "x read", "llama.cpp", "speedup");
+  absl::PrintF("%-15s %-14s %-5s %7s %9s %7s %7s %10s %8s\n", "mode", "rows", "dtype", "width",
+               "logitd", "floor", "x floor", "llama.cpp", "speedup");
   std::vector<std::string> cells;
   for (const std::string& vocabulary : absl::GetFlag(FLAGS_vocabularies)) {
     for (const std::string& kind : absl::GetFlag(FLAGS_kinds)) {

@@ -2,6 +2,6 @@
 
 namespace logitd::bench {
 
-std::function<void()> LlamaPeer(const cases::Batch& /*batch*/) { return {}; }
+std::function<void()> LlamaPeer(const cases::Batch& /*batch*/, MaskRoute /*route*/) { return {}; }
 
 }  // namespace logitd::bench
