@@ -31,7 +31,7 @@ target_link_libraries(logitd_engine
   PRIVATE logitd_rules absl::inlined_vector)
 
 logitd_layer(logitd_rpc rpc
-  dispatch.cc incoming.cc outputs.cc reactors.cc reply.cc service.cc strict.cc)
+  dispatch.cc heartbeat.cc incoming.cc outputs.cc reactors.cc reply.cc service.cc strict.cc)
 target_link_libraries(logitd_rpc PUBLIC logitd_engine logitd_metrics logitd_wire)
 
 logitd_layer(logitd_regions regions listener.cc session.cc)

@@ -12,6 +12,7 @@
 #include "absl/strings/strip.h"
 #include "logitd/v1/sampler.grpc.pb.h"
 #include "server/rpc/dispatch.h"
+#include "server/rpc/heartbeat.h"
 #include "server/rpc/reactors.h"
 
 namespace logitd::rpc {
@@ -145,6 +146,7 @@ class SamplerService final : public Service, public Methods, public grpc::Callba
     return newer;
   }
 
+  const Heartbeat heartbeat_;
   const Pipeline pipeline_;
   const v1::GetInfoResponse info_;
   const rpc::Handler handler_ = [this](Incoming incoming, std::shared_ptr<Caller> caller) {
