@@ -8,10 +8,13 @@ from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
+from logitd._fields import Array
 from logitd.errors import RpcError
 
 _PORTABLE = _POSIX_DESCRIPTOR = _ON_DEVICE = 1
 _READ_WRITE = 3
+_HOST_MEMORY, _DEVICE_MEMORY = 1, 2
+_Copy2D = c_uint64 * 16  # CUDA_MEMCPY2D
 
 
 @functools.cache
@@ -37,8 +40,14 @@ class Gpu:
         _call("cuDeviceGetUuid_v2", uuid, self._device)
         _call("cuDevicePrimaryCtxRetain", byref(self._context), self._device)
         self.uuid = uuid.raw
+        self._uploading: list[Any] = []
 
     def _call(self, name: str, *arguments: Any) -> None:
+        current = c_void_p()
+        _library().cuCtxGetCurrent(byref(current))
+        if current.value == self._context.value:
+            _call(name, *arguments)
+            return
         _call("cuCtxPushCurrent_v2", self._context)
         try:
             _call(name, *arguments)
@@ -46,11 +55,26 @@ class Gpu:
             _call("cuCtxPopCurrent_v2", byref(c_void_p()))
 
     def synchronize(self) -> None:
-        # Each call on a buffer comes here, and as a rule this context is the current one.
-        library, current = _library(), c_void_p()
-        library.cuCtxGetCurrent(byref(current))
-        if current.value != self._context.value or library.cuCtxSynchronize():
-            self._call("cuCtxSynchronize")
+        uploaded, self._uploading = self._uploading, []
+        self._call("cuCtxSynchronize")
+        uploaded.clear()
+
+    def uploader(self, to: Array, pinned: Array, stream: int) -> Callable[[], None]:
+        """What queues the copy of an even number of bytes between two tensors.
+
+        It copies them as two rows. The driver gives a flat copy of up to 24 KiB to the compute
+        engine, which would cost two switches between this process and the server.
+        """
+        half = pinned.nbytes // 2
+        source = (0, 0, _HOST_MEMORY, pinned.data_ptr(), 0, 0, half)
+        target = (0, 0, _DEVICE_MEMORY, 0, to.data_ptr(), 0, half)
+        copy, queue = _Copy2D(*source, *target, half, 2), c_void_p(stream)
+
+        def upload() -> None:
+            self._call("cuMemcpy2DAsync_v2", copy, queue)
+            self._uploading.append(pinned)
+
+        return upload
 
     def pin(self, address: int, size: int) -> Callable[[], None]:
         """Returns what undoes it."""

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from logitd._driver import Gpu
 from logitd._fields import Array
-from logitd._memory import address_of, is_tensor, loaded_torch, packed_strides
+from logitd._memory import address_of, cuda_memory, is_tensor, loaded_torch, packed_strides
 from logitd._operations import Outputs
 
 _ALIGNMENT = 16
@@ -34,7 +34,8 @@ class Block(NamedTuple):
 
 
 class Landing:
-    def __init__(self, source: Array, outputs: Outputs) -> None:
+    def __init__(self, source: Array, outputs: Outputs, gpu: Gpu | None) -> None:
+        """`gpu` is that of the buffer that holds `source`."""
         self.places = []
         self._bytes = 0
         for name, (shape, dtype, _) in outputs.items():
@@ -43,6 +44,7 @@ class Landing:
             self._bytes += -(-place.size * place.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
         self._torch: Any = loaded_torch() if is_tensor(source) else None
         self._device = source.device if getattr(source, "is_cuda", False) else None
+        self._gpu = gpu
         self._views = [
             (
                 name,
@@ -62,7 +64,7 @@ class Landing:
 
     def new_block(self) -> Block:
         torch = self._torch
-        if self._device is None:
+        if self._device is None or self._gpu is None:
             memory = np.empty(self._bytes, np.uint8)
             results = self.arrays(memory)
             if torch is not None:
@@ -75,5 +77,7 @@ class Landing:
             if dtype not in typed:
                 typed[dtype] = block.view(dtype)
             results[name] = typed[dtype].as_strided(shape, strides, first)
-        deliver = functools.partial(block.copy_, pinned, non_blocking=True)
+        deliver = self._gpu.uploader(
+            block, pinned, cuda_memory(self._device.index).current_stream()
+        )
         return Block(pinned.numpy(), pinned.data_ptr(), results, deliver)

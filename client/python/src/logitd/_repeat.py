@@ -138,7 +138,7 @@ class Repeat:
         self._raises = plan.raises
         self._failed_token = plan.fields.get("failed_token", -1)
         self._outputs = plan.outputs
-        self._landing = Landing(request.source, plan.outputs)
+        self._landing = Landing(request.source, plan.outputs, region.gpu)
         # By the signature of the options. False until a second call has had the same.
         self._programs: dict[Any, Any] = {}
 
