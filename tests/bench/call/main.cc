@@ -76,10 +76,14 @@ Server AwaitStart(const Child& child) {
 
 // Puts the workload's distinct rows in the file $LOGITD_ROWS, so that Python samples the same.
 void ShareRows() {
-  const cli::Workload workload(cli::kDistinctRows, kColumns, /*is_mixed=*/false);
-  const wire::TensorView rows = workload.LogitsOf(0);
   const int file = memfd_create("rows", 0);
-  Check(write(file, rows.data, rows.PackedBytes()) == rows.PackedBytes(), "cannot share the rows");
+  // Freeing them here would raise glibc's thresholds in every worker, and so tune stock gRPC.
+  const Child writer([file](int socket) {
+    const cli::Workload workload(cli::kDistinctRows, kColumns, /*is_mixed=*/false);
+    const wire::TensorView rows = workload.LogitsOf(0);
+    if (write(file, rows.data, rows.PackedBytes()) == rows.PackedBytes()) WriteAll(socket, "\n", 1);
+  });
+  Check(ReadLine(writer.socket()).has_value(), "cannot share the rows");
   setenv("LOGITD_ROWS", absl::StrCat("/proc/self/fd/", file).c_str(), 1);
 }
 
