@@ -39,7 +39,7 @@ def running_server(*flags):
 class BlockingAsyncClient:
     def __init__(self, target):
         self._loop = asyncio.new_event_loop()
-        self._client = logitd.AsyncClient(target)
+        self._client = self._loop.run_until_complete(logitd.AsyncClient(target).__aenter__())
 
     def __getattr__(self, name):
         method = getattr(self._client, name)

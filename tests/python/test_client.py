@@ -107,6 +107,9 @@ def test_async_client_made_outside_its_event_loops(target):
     client = logitd.AsyncClient(target)
     for peak in range(2):
         assert asyncio.run(client.sample(np.eye(2)[peak], top_k=1)).tokens[0] == peak
+        spread = asyncio.run(client.sample(np.eye(40, 65536, peak, np.float32), top_k=1))
+        assert spread.tokens.tolist() == list(range(peak, peak + 40))
+        assert not any(client._streams._idle)
 
 
 def test_go_example(target, tmp_path):

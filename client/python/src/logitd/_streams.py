@@ -72,6 +72,13 @@ class AsyncStream:
         self.is_clear = True
         self.call = stub.Stream(timeout=timeout)
 
+    async def end(self) -> None:
+        if self.is_clear:
+            self.is_clear = False
+            with _unless_broken():
+                await self.call.done_writing()
+                await self.call.code()
+
     async def exchange(self, share: Share) -> list[Any]:
         self.is_clear = False
         if share.size == 1:

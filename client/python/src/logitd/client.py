@@ -139,7 +139,8 @@ class Client(Sampler):
 class AsyncClient:
     """`Client` for asyncio, for one event loop at a time.
 
-    Leave the arrays of a call unchanged until it has returned.
+    Leave the arrays of a call unchanged until it has returned. In an `async with` block, frequent
+    calls are faster, since they reuse open streams.
     """
 
     def __init__(
@@ -157,6 +158,8 @@ class AsyncClient:
         self._stub: Any = None
         self._spare: list[Any] = []
         self._streams = Pool(AsyncStream, [])
+        # Only then may streams stay open: gRPC logs errors for one that outlives its loop.
+        self._will_close = False
 
     async def buffer(self, shape: int | Sequence[int], dtype: Any, device: Any = "cpu") -> Array:
         """See `Client.buffer`."""
@@ -213,6 +216,7 @@ class AsyncClient:
                 await channel.close()
 
     async def __aenter__(self) -> Self:
+        self._will_close = True
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -247,10 +251,13 @@ class AsyncClient:
             return await getattr(stub, errand.method)(errand.request, timeout=errand.timeout)
         if isinstance(errand, Shared):
             return await asyncio.to_thread(errand.work)
-        if not self._streams.pays(*errand):
+        is_lone = len(errand.shares) == 1
+        if not self._streams.pays(*errand) or (is_lone and not self._will_close):
             return []
         with self._streams.borrow(len(errand.shares), errand.timeout) as streams:
-            exchanges = list(map(AsyncStream.exchange, streams, errand.shares))
-            if len(exchanges) == 1:
-                return await exchanges[0]
-            return [reply for replies in await asyncio.gather(*exchanges) for reply in replies]
+            if is_lone:
+                return await streams[0].exchange(errand.shares[0])
+            shares = await asyncio.gather(*map(AsyncStream.exchange, streams, errand.shares))
+            if not self._will_close:
+                await asyncio.gather(*map(AsyncStream.end, streams))
+            return [reply for replies in shares for reply in replies]
