@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <tuple>
 
 #include "absl/time/clock.h"
 
@@ -46,7 +47,8 @@ std::string Frame(const google::protobuf::MessageLite& message) {
   const auto size = static_cast<Size>(message.ByteSizeLong());
   std::string frame(sizeof(size) + size, '\0');
   std::memcpy(frame.data(), &size, sizeof(size));
-  message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(frame.data()) + sizeof(size));
+  std::ignore = message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(frame.data()) +
+                                                        sizeof(size));
   return frame;
 }
 

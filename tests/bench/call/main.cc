@@ -112,6 +112,7 @@ class Table {
   // them all.
   void Measure(int rounds) {
     std::vector<Line*> order;
+    order.reserve(lines_.size());
     for (Line& line : lines_) order.push_back(&line);
     std::mt19937 random(1);
     for (size_t batch = 0; batch < kBatches.size(); ++batch) {
