@@ -10,16 +10,30 @@ namespace {
 
 // Top-p keeps a token if above < p * (above + rest). Beside the rough weights' own error, this
 // allows for the rounding of every exact weight to an integer.
-bool IsSurelyLess(double left, double right) {
-  return left * (kMostRoughRatio / kLeastRoughRatio) + 2e-6 < right;
-}
+bool IsSurelyLess(double left, double right, double error) { return left * error + 2e-6 < right; }
 
 bool IsSurelyKept(const RoughWeights& weights, double top_p) {
-  return IsSurelyLess((1 - top_p) * weights.above, top_p * weights.rest);
+  return IsSurelyLess((1 - top_p) * weights.above, top_p * weights.rest, weights.error);
 }
 
 bool IsSurelyDropped(const RoughWeights& weights, double top_p) {
-  return IsSurelyLess(top_p * weights.rest, (1 - top_p) * weights.above);
+  return IsSurelyLess(top_p * weights.rest, (1 - top_p) * weights.above, weights.error);
+}
+
+// Adds to `weights` until the token is sure to be kept, or the row is weighed. Weight that is left
+// out below the token could only help it, so the nearest groups go first.
+RoughWeights WeighUntilKept(const Row& row, const RoughSetting& setting, double top_p,
+                            RoughWeights weights) {
+  float high = rules::kInfinity;
+  for (const float nats : {1.0F, 3.0F, 6.0F, rules::kInfinity}) {
+    const float near = row.IsList() ? setting.floor : setting.score - nats * setting.temperature;
+    const float low = std::max(near, setting.floor);
+    if (low >= high) continue;
+    weights = weights.Plus(row.loops().weigh_roughly(row.scores(), setting, low, high));
+    if (IsSurelyKept(weights, top_p)) break;
+    high = low;
+  }
+  return weights;
 }
 
 // After this many dropped winners, a draw finds the exact cut.
@@ -93,28 +107,23 @@ std::optional<int32_t> Distribution::DrawBeforeTopP(const rules::Noise& noise) {
   const float min_p_cut = MinPCut();
   float cut = std::max(top_k_cut, min_p_cut);
   float floor = rules::TopPFloor(filters_, top_k_cut, min_p_cut);
-  double dropped = 0;  // The weight of the scores below the floor that count toward the total.
+  const double top_p = filters_.top_p;
+  RoughWeights dropped;  // Of the scores below the floor that count toward the total.
 
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const Winner winner = drawer_.Draw(row_, {scale_, cut, noise});
     if (winner.token < 0 || winner.score >= row_.highest()) return winner.token;
-    const RoughSetting setting = {row_.highest(), temperature, floor, winner.score};
+    RoughSetting setting = {row_.highest(), temperature, floor, winner.score, /*fine=*/false};
     if (!setting.IsInRange()) break;
-
-    // Weight that is left out below the winner could only help it, so the nearest groups go first.
-    RoughWeights weights = {.above = 0, .rest = dropped};
-    float high = rules::kInfinity;
-    for (const float nats : {1.0F, 3.0F, 6.0F, rules::kInfinity}) {
-      const float low = row_.IsList() ? floor : std::max(winner.score - nats * temperature, floor);
-      if (low >= high) continue;
-      const RoughWeights more = row_.loops().weigh_roughly(row_.scores(), setting, low, high);
-      weights = {weights.above + more.above, weights.rest + more.rest};
-      if (IsSurelyKept(weights, filters_.top_p)) return winner.token;
-      high = low;
+    RoughWeights weights = WeighUntilKept(row_, setting, top_p, dropped);
+    if (!IsSurelyKept(weights, top_p) && !IsSurelyDropped(weights, top_p)) {
+      setting.fine = true;
+      weights = WeighUntilKept(row_, setting, top_p, dropped);
     }
-    if (!IsSurelyDropped(weights, filters_.top_p)) break;
+    if (IsSurelyKept(weights, top_p)) return winner.token;
+    if (!IsSurelyDropped(weights, top_p)) break;
     cut = floor = rules::NextAbove(winner.score);
-    dropped = weights.rest;
+    dropped = {.rest = weights.rest, .error = weights.error};
   }
   return std::nullopt;
 }

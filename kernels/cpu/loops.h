@@ -73,19 +73,20 @@ struct WeightSums {
 
 struct BandWeights {
   uint64_t total;
-  uint64_t above;  // The band.
-  int32_t size;
+  uint64_t above;  // Of the scores above the band.
+  int32_t size;    // Of the band.
 };
 
-// In units of the top weight.
+// In units of the top weight. The true sums lie between these over `error`, and these.
 struct RoughWeights {
-  double above;
-  double rest;
+  double above = 0;
+  double rest = 0;
+  double error = 1;
+
+  [[nodiscard]] RoughWeights Plus(const RoughWeights& more) const {
+    return {above + more.above, rest + more.rest, rules::Max(error, more.error)};
+  }
 };
-// A rough weight over the true one. The method errs by up to 6.15%, and sums of 2^16 floats by
-// 0.4%.
-inline constexpr double kLeastRoughRatio = 0.995;
-inline constexpr double kMostRoughRatio = 1.067;
 
 // Which tokens to weigh roughly, and which of them count as above.
 struct RoughSetting {
@@ -93,6 +94,7 @@ struct RoughSetting {
   float temperature;
   float floor;
   float score;
+  bool fine;  // Errs by 0.2% instead of 6%, and takes half as long again.
 
   [[nodiscard]] bool IsInRange() const {
     return highest < rules::kInfinity && temperature >= 0x1p-60F && temperature <= 0x1p60F;
@@ -191,8 +193,7 @@ struct Loops {
   // Verify.
 
   bool (*are_probabilities)(const Scores& q);
-  // For each slot, which `q` shares: ln(p - q) or up to kResidualSlack * ln 2 more; -inf where p <=
-  // q.
+  // By slot, which `q` shares: ln(p - q), too high by up to kResidualSlack * ln 2; else -inf.
   void (*bound_residuals)(const Scores& row, const rules::Scale& scale, float cut,
                           uint64_t kept_weight, const Scores& q, float* bounds);
 };

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "kernels/cpu/loops.h"
@@ -35,8 +35,9 @@ class Scratch {
   [[gnu::noinline]] void Grow(size_t size) {
     size = std::max(size, too_large_ + too_large_ / 2);
     elements_ = std::vector<T>(size + kSlack + kLineBytes / sizeof(T));
-    data_ =
-        elements_.data() + -reinterpret_cast<uintptr_t>(elements_.data()) % kLineBytes / sizeof(T);
+    void* start = elements_.data();
+    size_t space = kLineBytes + sizeof(T);
+    data_ = static_cast<T*>(std::align(kLineBytes, sizeof(T), start, space));
     too_large_ = size + 1;
   }
 

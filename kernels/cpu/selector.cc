@@ -159,11 +159,13 @@ Selector::Kth Selector::KthHighest(const Row& row, int32_t k, float floor) {
 // others can be wrong. The exact total is then not needed.
 float Selector::TopPCut(const Row& row, float temperature, float top_p, float floor, float least) {
   constexpr float kHeadNats = 12;
+  constexpr float kFlatNats = 4;
+  constexpr double kNegligible = 1e-4;  // Of the top weight.
   const Loops& loops = row.loops();
   const Scores& scores = row.scores();
   const rules::Scale scale(row.highest(), temperature);
   const ByWeight by_weight = {loops, scale};
-  RoughSetting rough = {row.highest(), temperature, floor};
+  RoughSetting rough = {.highest = row.highest(), .temperature = temperature, .floor = floor};
 
   float head = floor;
   if (scores.length >= kLongRow && rough.IsInRange()) {
@@ -178,12 +180,19 @@ float Selector::TopPCut(const Row& row, float temperature, float top_p, float fl
   if (head <= floor) return cut_for(head_weight);
 
   rough.score = std::nextafter(head, -rules::kInfinity);
-  const double tail = loops.weigh_roughly(scores, rough, floor, rules::kInfinity).rest *
-                      static_cast<double>(rules::kTopWeight);
+  // A head this shallow means a flat row, whose cut no estimate will settle.
+  rough.fine = head < row.highest() - kFlatNats * temperature;
+  // Groups too light to matter are left out, and counted at their most.
+  const double lightest = kNegligible / scores.length;
+  const float low = rules::MinPCut(temperature * std::log(lightest), row.highest());
+  const RoughWeights weights =
+      loops.weigh_roughly(scores, rough, std::max(low, floor), rules::kInfinity);
+  constexpr auto kUnit = static_cast<double>(rules::kTopWeight);
+  const double tail = weights.rest * kUnit;
   // Rounding moves each exact weight by less than 1.
-  const double most_tail = tail / kLeastRoughRatio + scores.length;
+  const double most_tail = tail + 1.01 * kNegligible * kUnit + scores.length;
   const uint64_t least_total =
-      head_weight + static_cast<uint64_t>(std::max(tail / kMostRoughRatio - scores.length, 0.0));
+      head_weight + static_cast<uint64_t>(std::max(tail / weights.error - scores.length, 0.0));
   if (head == least && head_weight < rules::TopPTarget(top_p, least_total)) return least;
   if (most_tail + static_cast<double>(head_weight) < 0x1p63) {
     const uint64_t most_target =
@@ -194,7 +203,8 @@ float Selector::TopPCut(const Row& row, float temperature, float top_p, float fl
       return cut_for(loops.weigh(scores, scale, floor));
     }
   }
-  return DeepTopPCut(row, scale, top_p, floor, static_cast<double>(head_weight) + 0.96 * tail);
+  return DeepTopPCut(row, scale, top_p, floor,
+                     static_cast<double>(head_weight) + tail / std::sqrt(weights.error));
 }
 
 // What top-p drops is many light tokens, so a sample tells well where they end. One exact pass
@@ -209,7 +219,7 @@ float Selector::DeepTopPCut(const Row& row, const rules::Scale& scale, float top
   const float guess = Select(loops, samples, static_cast<uint64_t>(std::max(kept, 1.0)), by_weight);
   const auto rank = static_cast<double>(
       std::ranges::count_if(samples, [&](float score) { return score > guess; }));
-  const double margin = 2 * std::sqrt(rank) + 4;
+  const double margin = 1.5 * std::sqrt(rank) + 4;
   const auto at_rank = [&](double r) {
     return r < 1 ? rules::kInfinity : Select(loops, samples, static_cast<uint64_t>(r), ByCount());
   };

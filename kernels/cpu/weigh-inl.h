@@ -146,9 +146,23 @@ inline WeightSums WeighSurprise(const Scores& row, const rules::Scale& shared_sc
   return sums;
 }
 
-// Takes 2^x as linear between whole numbers, which is what the bits of a float do.
-inline RoughWeights WeighRoughly(const Scores& row, const RoughSetting& setting, float low,
-                                 float high) {
+// 2^(distance * rate / 2^15), down to 2^-100. The bits of a float take it as linear between whole
+// exponents, which is up to 6.15% too high. A cubic in the mantissa brings that within 0.07%.
+template <bool kFine>
+HWY_INLINE Floats RoughExp2(Floats distance, Floats rate) {
+  const Tag<float> d;
+  // Rounding leaves the exponent and 15 bits of the fraction in the low bits.
+  const Floats rounded = hn::MulAdd(distance, rate, hn::Set(d, 0x1p23F + 127 * 0x1p15F));
+  const Floats linear = hn::BitCast(d, hn::ShiftLeft<8>(hn::BitCast(Tag<uint32_t>(), rounded)));
+  if (!kFine) return linear;
+  const Floats mantissa = hn::Or(hn::AndNot(hn::Set(d, rules::kInfinity), linear), hn::Set(d, 1));
+  Floats ratio = hn::MulAdd(hn::Set(d, -0.106446F), mantissa, hn::Set(d, 0.707474F));
+  ratio = hn::MulAdd(ratio, mantissa, hn::Set(d, -1.377301F));
+  return hn::Mul(linear, hn::MulAdd(ratio, mantissa, hn::Set(d, 1.77561F)));
+}
+
+template <bool kFine>
+RoughWeights WeighRoughlyAs(const Scores& row, const RoughSetting& setting, float low, float high) {
   constexpr double kReach = -60;  // In nats. Further down, the bits would leave a float's range.
   const Tag<float> d;
   const Floats highest = hn::Set(d, setting.highest);
@@ -170,11 +184,7 @@ inline RoughWeights WeighRoughly(const Scores& row, const RoughSetting& setting,
       [&](int32_t /*group*/, const float* scores) HWY_ATTR {
         for (int i = 0; i < kGroupSize; i += FloatLanes()) {
           const Floats score = hn::LoadU(d, scores + i);
-          // Rounding leaves the weight's exponent and 15 bits of its fraction in the low bits.
-          const Floats weight = hn::BitCast(
-              d, hn::ShiftLeft<8>(hn::BitCast(Tag<uint32_t>(),
-                                              hn::MulAdd(hn::Sub(score, highest), rate,
-                                                         hn::Set(d, 0x1p23F + 127 * 0x1p15F)))));
+          const Floats weight = RoughExp2<kFine>(hn::Sub(score, highest), rate);
           add(hn::Ge(score, higher), weight, above.at + i);
           add(hn::And(hn::Ge(score, floor), hn::Lt(score, higher)), weight, rest.at + i);
         }
@@ -184,7 +194,16 @@ inline RoughWeights WeighRoughly(const Scores& row, const RoughSetting& setting,
     for (int i = 0; i < kGroupSize; i += FloatLanes()) sum = hn::Add(sum, hn::Load(d, sums + i));
     return hn::GetLane(hn::SumOfLanes(d, sum));
   };
-  return {total(above.at), total(rest.at)};
+  // Each addition may round. The constant covers the other roundings, and those of exact weights.
+  const double rounding = 1 + 0x1.1p-24 * (row.groups + 2 * kGroupSize) + 1e-4;
+  const double under = rounding * (kFine ? 1.0007 : 1);
+  const double over = rounding * (kFine ? 1.0007 : 1.0615);
+  return {total(above.at) * under, total(rest.at) * under, under * over};
+}
+
+inline RoughWeights WeighRoughly(const Scores& row, const RoughSetting& setting, float low,
+                                 float high) {
+  return (setting.fine ? WeighRoughlyAs<true> : WeighRoughlyAs<false>)(row, setting, low, high);
 }
 
 }  // namespace logitd::cpu::HWY_NAMESPACE

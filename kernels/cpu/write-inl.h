@@ -26,6 +26,13 @@ HWY_INLINE void Fill(T value, T* begin, T* end) {
   const auto values = hn::Set(d, value);
   hn::StoreU(values, d, begin);
   begin += lanes - reinterpret_cast<uintptr_t>(begin) / sizeof(T) % lanes;
+#if HWY_ARCH_X86_64 && HWY_TARGET != HWY_SCALAR
+  // A string store starts slowly, but does not first read the lines that it overwrites.
+  if (size_t words = (end - begin) * sizeof(T) / sizeof(uint64_t); words >= 512) {
+    const uint64_t word = hn::GetLane(hn::BitCast(Tag<uint64_t>(), values));
+    asm volatile("rep stosq" : "+D"(begin), "+c"(words) : "a"(word) : "memory");
+  }
+#endif
   for (; begin + lanes < end; begin += lanes) hn::StoreU(values, d, begin);
   hn::StoreU(values, d, end - lanes);
 }
