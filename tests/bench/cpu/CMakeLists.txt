@@ -8,7 +8,9 @@ add_executable(logitd_cpu_bench main.cc floor.cc)
 target_link_libraries(logitd_cpu_bench PRIVATE
   logitd_cpu_bench_headers logitd_bench_inputs logitd_reference logitd_cpu logitd_rules
   absl::flags absl::flags_parse hwy::hwy)
-set_source_files_properties(floor.cc PROPERTIES COMPILE_OPTIONS "-O3;-funroll-loops")
+# Left to chance, where a short loop falls in memory changes its time by half.
+set_source_files_properties(floor.cc llama_peer.cc PROPERTIES
+  COMPILE_OPTIONS "-O3;-funroll-loops;-falign-loops=64")
 
 if(LOGITD_LLAMA_DIR)
   target_sources(logitd_cpu_bench PRIVATE llama_peer.cc)

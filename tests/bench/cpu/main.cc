@@ -38,7 +38,7 @@ ABSL_FLAG(std::string, real_logits, "", "A file from tests/models/make_real_logi
 ABSL_FLAG(Names, dtypes, Names({"f32", "bf16"}), "Any of f32, f16 and bf16");
 ABSL_FLAG(Names, vocabularies, Names({"128256"}), "Row widths");
 ABSL_FLAG(int, rows, 16, "Distinct rows in a call: a multiple of 4, up to 60");
-ABSL_FLAG(double, seconds, 0.05, "How long to repeat each timing, of which the least counts");
+ABSL_FLAG(double, seconds, 0.05, "How long to repeat each timing");
 ABSL_FLAG(bool, peer, true, "Time llama.cpp too, if the benchmark was built with it");
 ABSL_FLAG(std::string, instruction_set, "", "A Highway target such as AVX2; by default the best");
 ABSL_FLAG(std::string, json, "", "A file for the results");
@@ -58,19 +58,22 @@ double ThreadSeconds() {
   return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
 }
 
-// Microseconds a row.
-double LeastTime(int64_t rows, const std::function<void()>& run) {
-  constexpr int kLeastRuns = 3;
+// Microseconds a row, as the first decile of many timings. The least of them is now and then far
+// too short, since a virtual machine corrects the thread's clock in jumps.
+double TimeOf(int64_t rows, const std::function<void()>& run) {
+  constexpr size_t kLeastTimings = 3;
   constexpr double kShortestTiming = 50e-6;  // Long beside the clock's own cost.
   const double deadline = ThreadSeconds() + absl::GetFlag(FLAGS_seconds);
-  double least = cases::kInf;
-  for (int runs = 0; runs < kLeastRuns || ThreadSeconds() < deadline; ++runs) {
-    const int calls = 1 + static_cast<int>(kShortestTiming / std::max(least, 1e-6));
+  std::vector<double> times;
+  while (times.size() < kLeastTimings || ThreadSeconds() < deadline) {
+    const int calls =
+        times.empty() ? 1 : 1 + static_cast<int>(kShortestTiming / std::max(times.back(), 1e-6));
     const double start = ThreadSeconds();
     for (int call = 0; call < calls; ++call) run();
-    least = std::min(least, (ThreadSeconds() - start) / calls);
+    times.push_back((ThreadSeconds() - start) / calls);
   }
-  return 1e6 * least / static_cast<double>(rows);
+  std::ranges::sort(times);
+  return 1e6 * times[times.size() / 10] / static_cast<double>(rows);
 }
 
 Pool PlainPool(const std::string& kind, const std::string& vocabulary) {
@@ -145,13 +148,13 @@ Floors TimeFloors(const cases::Matrix& logits, const Call& call) {
   const int64_t rows = logits.rows;
   const size_t bytes = logits.Bytes();
   [[maybe_unused]] volatile uint64_t sink = 0;
-  Floors floors = {.read = LeastTime(rows, [&] { sink = ReadOnce(logits.data, bytes); })};
+  Floors floors = {.read = TimeOf(rows, [&] { sink = ReadOnce(logits.data, bytes); })};
   if (const auto* filter = std::get_if<LogitdFilterCall>(&call)) {
     auto* output = static_cast<std::byte*>(filter->output);
-    floors.write = std::min(LeastTime(rows, [&] { WriteOnce(output, bytes); }),
-                            LeastTime(rows, [&] { std::memset(output, 1, bytes); }));
-    floors.copy = std::min(LeastTime(rows, [&] { CopyOnce(logits.data, output, bytes); }),
-                           LeastTime(rows, [&] { std::memcpy(output, logits.data, bytes); }));
+    floors.write = std::min(TimeOf(rows, [&] { WriteOnce(output, bytes); }),
+                            TimeOf(rows, [&] { std::memset(output, 1, bytes); }));
+    floors.copy = std::min(TimeOf(rows, [&] { CopyOnce(logits.data, output, bytes); }),
+                           TimeOf(rows, [&] { std::memcpy(output, logits.data, bytes); }));
   }
   return floors;
 }
@@ -159,7 +162,7 @@ Floors TimeFloors(const cases::Matrix& logits, const Call& call) {
 Time TimePeer(const cases::Batch& batch, MaskRoute route) {
   if (!absl::GetFlag(FLAGS_peer) || (route == MaskRoute::kOwn && batch.masks.empty())) return {};
   const std::function<void()> peer = LlamaPeer(batch, route);
-  return peer ? Time(LeastTime(batch.logits.rows, peer)) : std::nullopt;
+  return peer ? Time(TimeOf(batch.logits.rows, peer)) : std::nullopt;
 }
 
 // Prints a line of the table, and returns it as JSON.
@@ -170,7 +173,7 @@ std::string TimeCell(Lane& lane, const Mode& mode, const std::string& kind, cons
   const cases::Matrix& logits = batch.logits;
   cases::Arena arena;
   const Call call = cases::Pack(batch, arena);
-  const double ours = LeastTime(rows, [&] {
+  const double ours = TimeOf(rows, [&] {
     absl::Status status = Validate(call, Memory::kHost);
     if (status.ok()) status = lane.Run(call);
     if (!status.ok()) Fail(status.ToString());
