@@ -24,6 +24,7 @@
 
 ABSL_FLAG(std::string, json, "", "Also write the times to this file.");
 ABSL_FLAG(uint16_t, rounds, 15, "How many turns each line gets.");
+ABSL_FLAG(bool, only_gpu_buffers, false, "Leave out the inline and host lines.");
 ABSL_FLAG(std::string, python, "",
           "A shell command that runs tests/python/bench_paths.py, for Python's lines.");
 ABSL_FLAG(std::string, then, "",
@@ -96,12 +97,14 @@ class Table {
     }
     if (server.has_gpu) gpu_ = &workers_.emplace_back(GpuFloors);
     const Line* kernel = GpuFloor(kKernel);
-    const Line* copy = GpuFloor(kPinnedCopy);
-    AddInline(kernel, copy);
     const auto above = [kernel](const Line* floor, double factor, double slack) {
       return [=](size_t i) { return floor ? factor * (*floor)[i] + (*kernel)[i] + slack : 0; };
     };
-    AddShared("host", above(copy, 1.2, 25), {"masks", "masks sent", "history", "logprobs"});
+    if (!absl::GetFlag(FLAGS_only_gpu_buffers)) {
+      const Line* copy = GpuFloor(kPinnedCopy);
+      AddInline(kernel, copy);
+      AddShared("host", above(copy, 1.2, 25), {"masks", "masks sent", "history", "logprobs"});
+    }
     if (!server.has_gpu) return;
     AddShared("gpu", above(GpuFloor(kOtherProcess), 1, 20), {});
     AddShared("gpu, after a kernel", above(GpuFloor(kOtherProcessAfterKernel), 1, 20),
@@ -220,6 +223,7 @@ int Main() {
   Check(absl::GetFlag(FLAGS_rounds) > 0, "--rounds must be positive");
   const Child child(BecomeServer);
   const Server server = AwaitStart(child);
+  Check(server.has_gpu || !absl::GetFlag(FLAGS_only_gpu_buffers), "--only_gpu_buffers needs a GPU");
   setenv("LOGITD_TARGET", server.address.c_str(), 1);
   {
     Table table(server);

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import time
 from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
@@ -15,6 +16,8 @@ _PORTABLE = _POSIX_DESCRIPTOR = _ON_DEVICE = 1
 _READ_WRITE = 3
 _HOST_MEMORY, _DEVICE_MEMORY = 1, 2
 _Copy2D = c_uint64 * 16  # CUDA_MEMCPY2D
+_BUSY_SECONDS = 75e-6  # Half of a switch between processes.
+_FLAT_UPLOADS = 15
 
 
 @functools.cache
@@ -41,6 +44,7 @@ class Gpu:
         _call("cuDevicePrimaryCtxRetain", byref(self._context), self._device)
         self.uuid = uuid.raw
         self._uploading: list[Any] = []
+        self._was_flat, self._flat_uploads = False, 0
 
     def _call(self, name: str, *arguments: Any) -> None:
         current = c_void_p()
@@ -56,22 +60,34 @@ class Gpu:
 
     def synchronize(self) -> None:
         uploaded, self._uploading = self._uploading, []
+        start = time.perf_counter()
         self._call("cuCtxSynchronize")
+        if not self._was_flat and time.perf_counter() - start > _BUSY_SECONDS:
+            self._flat_uploads = _FLAT_UPLOADS
         uploaded.clear()
 
     def uploader(self, to: Array, pinned: Array, stream: int) -> Callable[[], None]:
         """What queues the copy of an even number of bytes between two tensors.
 
-        It copies them as two rows. The driver gives a flat copy of up to 24 KiB to the compute
-        engine, which would cost two switches between this process and the server.
+        The driver gives a small flat copy to the compute engine, so the GPU switches from the
+        server's process to this one. A caller that runs kernels gains by that early start, and one
+        that runs none would lose two switches. So the copy goes as two rows, to the copy engine,
+        unless a wait after such a copy has lately shown the caller's own work.
         """
-        half = pinned.nbytes // 2
-        source = (0, 0, _HOST_MEMORY, pinned.data_ptr(), 0, 0, half)
-        target = (0, 0, _DEVICE_MEMORY, 0, to.data_ptr(), 0, half)
-        copy, queue = _Copy2D(*source, *target, half, 2), c_void_p(stream)
+        size, queue = pinned.nbytes, c_void_p(stream)
+        self._was_flat = self._flat_uploads > 0
+        call: tuple[Any, ...]
+        if self._was_flat:
+            self._flat_uploads -= 1
+            ends = c_uint64(to.data_ptr()), c_void_p(pinned.data_ptr())
+            call = ("cuMemcpyHtoDAsync_v2", *ends, c_size_t(size), queue)
+        else:
+            source = (0, 0, _HOST_MEMORY, pinned.data_ptr(), 0, 0, size // 2)
+            target = (0, 0, _DEVICE_MEMORY, 0, to.data_ptr(), 0, size // 2)
+            call = ("cuMemcpy2DAsync_v2", _Copy2D(*source, *target, size // 2, 2), queue)
 
         def upload() -> None:
-            self._call("cuMemcpy2DAsync_v2", copy, queue)
+            self._call(*call)
             self._uploading.append(pinned)
 
         return upload
