@@ -1,4 +1,4 @@
-add_executable(client_test buffer_test.cc client_test.cc npy_test.cc split_test.cc)
+add_executable(client_test buffer_test.cc client_test.cc npy_test.cc region_test.cc split_test.cc)
 target_link_libraries(client_test PRIVATE logitd_cli logitd_server_testing GTest::gtest_main)
 gtest_discover_tests(client_test PROPERTIES TIMEOUT 300)
 
