@@ -8,20 +8,12 @@
 #include <cuda/functional>
 
 #include "kernels/cuda/intrinsics.cuh"
+#include "kernels/cuda/mail.cuh"
 #include "kernels/cuda/team.cuh"
 #include "kernels/cuda/tuning.h"
 #include "kernels/rules/number.h"
 
 namespace logitd::cuda {
-
-inline constexpr uint32_t kAllLanes = 0xFFFFFFFFU;
-
-__device__ __forceinline__ int Thread() {
-  __builtin_assume(threadIdx.x < kThreads);
-  return static_cast<int>(threadIdx.x);
-}
-__device__ __forceinline__ int LaneId() { return Thread() & 31; }
-__device__ __forceinline__ int WarpId() { return Thread() >> 5; }
 
 // The one thread of a team that writes a row's scalar results.
 __device__ __forceinline__ bool IsWriter() { return Team::IsLeader() && Thread() == 0; }
@@ -39,14 +31,29 @@ using Lowest = ::cuda::minimum<>;
 
 template <typename Op, typename T>
 __device__ __forceinline__ T WarpReduce(T value) {
-  typename cub::WarpReduce<T>::TempStorage unused;
-  const T result = cub::WarpReduce<T>(unused).Reduce(value, Op{});
-  return __shfl_sync(kAllLanes, result, 0);
+  if constexpr (::cuda::std::is_same_v<T, uint32_t> || ::cuda::std::is_same_v<T, int32_t>) {
+    // CUB promises its result to the first lane only.
+    if constexpr (::cuda::std::is_same_v<Op, Add>) return __reduce_add_sync(kAllLanes, value);
+    if constexpr (::cuda::std::is_same_v<Op, Highest>) return __reduce_max_sync(kAllLanes, value);
+    if constexpr (::cuda::std::is_same_v<Op, Lowest>) return __reduce_min_sync(kAllLanes, value);
+  } else {
+    typename cub::WarpReduce<T>::TempStorage unused;
+    const T result = cub::WarpReduce<T>(unused).Reduce(value, Op{});
+    return __shfl_sync(kAllLanes, result, 0);
+  }
 }
 
 // Integer keys reduce in one instruction; floats take five shuffles.
 __device__ __forceinline__ float WarpHighest(float value) {
   return rules::FromOrderKey(WarpReduce<Highest>(rules::OrderKey(value)));
+}
+
+// Likewise in two.
+template <>
+__device__ __forceinline__ uint64_t WarpReduce<Highest, uint64_t>(uint64_t value) {
+  const auto high = WarpReduce<Highest>(static_cast<uint32_t>(value >> 32));
+  const auto low = WarpReduce<Highest>(value >> 32 == high ? static_cast<uint32_t>(value) : 0U);
+  return (uint64_t{high} << 32) | low;
 }
 
 __device__ __forceinline__ float WarpLowest(float value) { return -WarpHighest(-value); }
@@ -60,91 +67,64 @@ __device__ __forceinline__ T WarpRunningSum(T value) {
   return sum;
 }
 
+// Every thread of a kernel calls this first, and Mail::AwaitTeam before its team exchanges
+// anything.
+__device__ __forceinline__ void OpenBlock() {
+  Turns::Open();
+  Mail::Open();
+}
+
 // Where warps post values for one another. Posts take turns between two boards, so that one barrier
 // serves each: a board is written again only after the barrier of the post that came between.
-class Boards {
- public:
-  // Every thread of a kernel calls this first.
-  static __device__ void Open() { State().turns[Thread()] = 0; }
-
-  template <typename T>
-  struct alignas(sizeof(T) > 8 ? 16 : sizeof(T)) Post {
-    T value;
-  };
-
-  template <typename T>
-  static __device__ Post<T>* Next(Crew crew) {
-    static_assert(sizeof(Post<T>) <= sizeof(uint4));
-    const int scope = crew.size > 1 ? 1 : 0;
-    const int turns = State().turns[Thread()] ^ (1 << scope);
-    State().turns[Thread()] = static_cast<uint8_t>(turns);
-    return reinterpret_cast<Post<T>*>(State().boards[scope][(turns >> scope) & 1]);
-  }
-
- private:
-  struct Storage {
-    uint4 boards[2][2][kWarps];
-    uint8_t turns[kThreads];
-  };
-
-  static __device__ Storage& State() {
-    __shared__ Storage storage;
-    return storage;
-  }
-};
+__device__ __forceinline__ void* NextBoard() {
+  __shared__ uint4 boards[2][kWarps];
+  return boards[Turns::Take(Turns::kBoard) & 1];
+}
 
 // Hands every thread the value of the only thread of its block that offers one.
 template <typename T>
-__device__ __forceinline__ T Share(Crew crew, bool offers, const T& value) {
-  auto* board = Boards::Next<T>(crew);
+__device__ __forceinline__ T Share(bool offers, const T& value) {
+  auto* board = static_cast<Post<T>*>(NextBoard());
   if (offers) board->value = value;
-  crew.Sync();
+  __syncthreads();
   return board->value;
 }
 
-// The values that a crew's warps have posted, shared out over the lanes of one warp.
+// Values from a block's warps or a team's members.
 template <typename T>
 struct Posts {
-  Crew crew;
-  const Boards::Post<T>* board;
+  const Post<T>* board;
+  int count;
 
-  // Calls take(value) in a lane whose index is the posting warp's, modulo kWarps.
-  template <typename Take>
-  __device__ __forceinline__ void ForOwn(Take take) const {
-    if (crew.size == 1) {
-      if (LaneId() < kWarps) take(board[LaneId()].value);
-      return;
-    }
-    constexpr int kRanksAtOnce = 32 / kWarps;
-    Boards::Post<T> posts[kMaxTeam / kRanksAtOnce];
-#pragma unroll
-    for (int i = 0; i < kMaxTeam / kRanksAtOnce; ++i) {
-      const int rank = i * kRanksAtOnce + LaneId() / kWarps;
-      posts[i] = Team::Read(rank & (crew.size - 1), board[LaneId() % kWarps]);
-    }
-#pragma unroll
-    for (int i = 0; i < kMaxTeam / kRanksAtOnce; ++i) {
-      if (i * kRanksAtOnce < crew.size) take(posts[i].value);
-    }
+  // That of this lane's index.
+  __device__ T OwnOr(const T& none) const {
+    return LaneId() < count ? board[LaneId()].value : none;
   }
 };
 
 template <typename T>
-__device__ __forceinline__ Posts<T> PostByWarp(Crew crew, const T& of_warp) {
-  auto* board = Boards::Next<T>(crew);
+__device__ __forceinline__ Posts<T> PostByWarp(const T& of_warp) {
+  auto* board = static_cast<Post<T>*>(NextBoard());
   if (LaneId() == 0) board[WarpId()].value = of_warp;
-  crew.Sync();
-  return {crew, board};
+  __syncthreads();
+  return {board, kWarps};
 }
 
-// Returns combine(posts), a function of a whole warp. In a team one warp of each block calls it,
-// since reads of other blocks' memory are slow when many come at once.
+// Follows a barrier. Only the first warp calls of_member().
+template <typename OfMember>
+__device__ __forceinline__ auto PostByMember(OfMember of_member) {
+  using T = decltype(of_member());
+  const Mail mail;
+  if (WarpId() == 0) mail.Send(of_member());
+  return Posts<T>{mail.Receive<T>(), Team::Size()};
+}
+
+// Returns combine(posts), a function of a whole warp, over all the warps of a crew.
 template <typename T, typename Combine>
 __device__ __forceinline__ T Exchange(Crew crew, const T& of_warp, Combine combine) {
-  const Posts<T> posts = PostByWarp(crew, of_warp);
-  T result{};
-  if (crew.size == 1 || WarpId() == 0) result = combine(posts);
-  return crew.size == 1 ? result : Share(Crew::OfBlock(), Thread() == 0, result);
+  Posts<T> posts = PostByWarp(of_warp);
+  if (crew.size > 1) posts = PostByMember([&] { return combine(posts); });
+  return combine(posts);
 }
 
 template <typename T, int N>
@@ -162,11 +142,7 @@ __device__ __forceinline__ Values<T, N> Reduce(Crew crew, Values<T, N> values) {
   reduce_in_warp();
   return Exchange(crew, values, [&](const Posts<Values<T, N>>& posts) {
     // Counting a value twice is harmless, except to a sum.
-    if constexpr (::cuda::std::is_same_v<Op, Add>) values = {};
-    posts.ForOwn([&](const Values<T, N>& other) {
-#pragma unroll
-      for (int i = 0; i < N; ++i) values.of[i] = Op{}(values.of[i], other.of[i]);
-    });
+    values = posts.OwnOr(::cuda::std::is_same_v<Op, Add> ? Values<T, N>{} : values);
     reduce_in_warp();
     return values;
   });
@@ -204,12 +180,8 @@ __device__ __forceinline__ PrefixSums<T> TeamPrefixSum(T value) {
   PrefixSums<T> sums{};
   sums.earlier_threads = BlockPrefixSum(value, sums.of_block);
   sums.of_team = sums.of_block;
-  const Crew team = Crew::OfTeam();
-  if (team.size == 1) return sums;
-  auto* board = Boards::Next<T>(team);
-  if (Thread() == 0) board->value = sums.of_block;
-  team.Sync();
-  const T of_member = LaneId() < team.size ? Team::Read(LaneId(), *board).value : 0;
+  if (Team::Size() == 1) return sums;
+  const T of_member = PostByMember([&] { return sums.of_block; }).OwnOr(0);
   const T running = WarpRunningSum(of_member);
   sums.earlier_members = __shfl_sync(kAllLanes, running - of_member, Team::Rank());
   sums.of_team = __shfl_sync(kAllLanes, running, kMaxTeam - 1);
@@ -219,11 +191,8 @@ __device__ __forceinline__ PrefixSums<T> TeamPrefixSum(T value) {
 // The leader's first thread's value: how a team agrees on something read from global memory.
 template <typename T>
 __device__ __forceinline__ T LeadersValue(const T& value) {
-  const Crew team = Crew::OfTeam();
-  auto* board = Boards::Next<T>(team);
-  if (Thread() == 0) board->value = value;
-  team.Sync();
-  return team.Read(0, *board).value;
+  const T own = Share(Thread() == 0, value);
+  return Team::Size() == 1 ? own : PostByMember([&] { return own; }).board->value;
 }
 
 }  // namespace logitd::cuda

@@ -14,7 +14,7 @@ namespace logitd::cuda {
 namespace {
 
 __global__ void __launch_bounds__(kThreads) ChainKernel(const __grid_constant__ ChainJob job) {
-  Boards::Open();
+  OpenBlock();
   const LogitdLists& drafts = job.batch.drafts;
   const int32_t chain = Team::Index();
   const int32_t positions = job.batch.positions;

@@ -25,13 +25,17 @@ struct Cut {
   uint32_t room = 0;
 };
 
+__device__ __forceinline__ bool Outranks(Entry entry, Entry other) {
+  return entry.score > other.score || (entry.score == other.score && entry.token < other.token);
+}
+
 // Threads that share the comparisons of one entry of the shortlist.
 inline constexpr int kThreadsPerEntry = kThreads / kShortlistCapacity;
 
-template <typename T>
+template <int kThreadsEach = kThreadsPerEntry, typename T>
 __device__ __forceinline__ T SumOverEntryThreads(T value) {
 #pragma unroll
-  for (int distance = 1; distance < kThreadsPerEntry; distance *= 2) {
+  for (int distance = 1; distance < kThreadsEach; distance *= 2) {
     value += __shfl_xor_sync(kAllLanes, value, distance);
   }
   return value;
@@ -56,9 +60,7 @@ __device__ __forceinline__ Cut CutOfFew(const Entry* entries, int32_t count, flo
   for (int i = Thread() % kThreadsPerEntry; is_entry && i < count; i += kThreadsPerEntry) {
     const Entry other = entries[i];
     const Amount amount = kWeighs ? Shared().few.amounts[i] : 1;
-    if (other.score > entry.score || (other.score == entry.score && other.token < entry.token)) {
-      ahead += amount;
-    }
+    if (Outranks(other, entry)) ahead += amount;
     if (kWeighs && other.score >= low) total += amount;
   }
   ahead = SumOverEntryThreads(ahead);
@@ -86,7 +88,6 @@ template <typename Format, typename Measure, typename Rescore = SameScores>
 __device__ __noinline__ Cut FindCut(Source<Format> source, float low, float high, Measure measure,
                                     Rescore rescore = {}) {
   using Amount = typename Measure::Amount;
-  Workspace& shared = Shared();
   Amount remaining = 0;
   const auto target_of = [&](Amount total) {
     return remaining > 0 ? remaining : measure.Target(total);
@@ -116,22 +117,21 @@ __device__ __noinline__ Cut FindCut(Source<Format> source, float low, float high
     remaining = crossing.remaining;
 
     // Collect its tokens.
-    Entry* into = source.IsListed() ? shared.shortlist : shared.list;
-    const int32_t capacity = source.IsListed() ? kShortlistCapacity : kListCapacity;
+    const Roster into = source.IsListed() ? Roster::OfShortlist() : Roster::OfList();
     const float floor = fmaxf(low, binning.Floor(crossing.bin));
     float least = rules::kInfinity;
     float most = -rules::kInfinity;
     for_each(InBins(), floor, [&](int32_t first_token, const auto& scores) {
-      Append(into, capacity, first_token, scores, [&](int32_t /*token*/, float score) {
+      into.Append(first_token, scores, [&](int32_t /*token*/, float score) {
         if (!(score >= floor && score <= high) || binning.Bin(score) != crossing.bin) return false;
         least = fminf(least, score);
         most = fmaxf(most, score);
         return true;
       });
     });
-    count = FinishList(source.crew());
+    count = FinishRoster(source.crew(), into);
     if (count == 0) return {low};  // The row changed between the passes.
-    few = into;
+    few = into.entries;
     if (count <= kShortlistCapacity) break;
 
     // Narrow the range to them.
@@ -142,51 +142,12 @@ __device__ __noinline__ Cut FindCut(Source<Format> source, float low, float high
     if (low == high)
       return {low, INT32_MAX, remaining < count ? static_cast<uint32_t>(remaining) : 0};
     binning = Binning::ByKey(low, high);
-    if (!source.IsListed() && count <= capacity) {
+    if (!source.IsListed() && count <= kListCapacity) {
       source.listed = count;
       is_rescored = true;
     }
   }
   return CutOfFew(few, count, low, measure, target_of);
-}
-
-template <typename Format>
-struct Candidates {
-  Source<Format> source;
-  float floor;                  // At most the k-th highest score.
-  bool is_tied_at_top = false;  // Known to have k tokens at its highest score.
-
-  __device__ __forceinline__ Cut TopKCut(uint32_t k, float highest) const {
-    if (is_tied_at_top) return {highest, INT32_MAX, k};
-    if (!source.IsListed() || source.listed > kShortlistCapacity) {
-      return FindCut(source, floor, highest, ByCount{k});
-    }
-    return CutOfFew(Shared().list, source.listed, floor, ByCount{k},
-                    [k](uint32_t /*total*/) { return k; });
-  }
-};
-
-// A source that holds the k highest tokens at or above `floor`, their ties, and few others.
-template <typename Format>
-__device__ __noinline__ Candidates<Format> FindCandidates(uint32_t k, float floor, float highest) {
-  // Each peak is some token's score, so the k-th highest of them is no higher than the cut.
-  const Binning binning = Binning::ByDistance(highest);
-  const Histogram<uint32_t> histogram;
-  const auto count = [&](float peak) { histogram.Add(binning.Bin(peak), 1); };
-#pragma unroll
-  for (int i = 0; i < kPeakChunks<Format>; ++i) {
-    const Chunk peaks = Shared().peaks[i][Thread()];
-#pragma unroll
-    for (int j = 0; j < Format::kPerChunk; ++j) count(Format::Score(peaks, j));
-  }
-  count(Shared().loose_peaks[Thread()]);
-  const int bin = histogram.Cross(Crew::OfTeam(), [k](uint32_t /*total*/) { return k; }).bin;
-  if (bin == 0) return {{}, highest, true};
-  if (bin > 0) floor = fmaxf(floor, binning.Floor(bin));
-
-  const int32_t listed = ListFromRow<Format>(
-      floor, [floor](int32_t /*token*/, float score) { return score >= floor; });
-  return {{listed <= kListCapacity ? listed : -1}, floor};
 }
 
 }  // namespace logitd::cuda

@@ -49,7 +49,7 @@ __device__ __noinline__ void ListAscending(TokenSet<Format> set, int32_t* ids, i
     crew.Sync();
     if (Team::IsLeader()) {
       for (int rank = 1; rank < crew.size; ++rank) {
-        for (int i = 0; i < kWordsPerThread; ++i) own[i] |= crew.Read(rank, own[i]);
+        for (int i = 0; i < kWordsPerThread; ++i) own[i] |= Team::Read(rank, own[i]);
       }
     }
     crew.Sync();

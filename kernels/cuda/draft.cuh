@@ -17,7 +17,7 @@ namespace logitd::cuda {
 
 // Draws from max(p - q, 0). That is at most p, so the row's summaries still bound it.
 struct ResidualOdds {
-  static constexpr float kSureKey = -rules::kInfinity;
+  static constexpr float kLikelyKey = -rules::kInfinity;
   // Rounding to an integer can double a tiny weight.
   static constexpr float kSlack = 1;
   uint64_t kept_weight;

@@ -118,7 +118,6 @@ class Editor {
     }
     const bool valid = Reduce<Lowest>(Crew::OfTeam(), valid_ ? 1U : 0U) != 0;
     if (IsWriter()) *out_.header = {entries, has_mask, valid};
-    Crew::OfTeam().Sync();
   }
 
  private:
@@ -362,20 +361,20 @@ class Editor {
 
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     EditKernel(const __grid_constant__ EditJob job) {
+  OpenBlock();
   WaitForKernelAhead();
   AdmitKernelBehind();
-  Boards::Open();
   const Slot slot = FindSlot(job.batch);
   if (slot.row < 0) return;
   FetchParameters(job, slot);
+  Mail::AwaitTeam();
   Editor(job, slot).Run();
 }
 
 }  // namespace
 
 cudaError_t LaunchEdits(const EditJob& job, cudaStream_t stream) {
-  return GridOf<EditKernel>(sizeof(Desk))
-      .Launch(&job, ShapeOf(job.batch.slots, job.batch.RowBytes()), stream);
+  return GridOf<EditKernel>(sizeof(Desk)).LaunchBatch(job, stream);
 }
 
 }  // namespace logitd::cuda

@@ -16,10 +16,7 @@ namespace {
 template <typename Operation>
 bool HasFrozenNoise(const Operation& call) {
   if constexpr (requires { call.seeding; }) {
-    const LogitdShaping& shaping = call.shaping;
-    const bool greedy = (shaping.temperature.rows == nullptr && shaping.temperature.value == 0) ||
-                        (shaping.top_k.rows.data == nullptr && shaping.top_k.value == 1);
-    return !greedy && call.seeding.seed.rows.data == nullptr &&
+    return !IsAlwaysGreedy(call.shaping) && call.seeding.seed.rows.data == nullptr &&
            call.seeding.offset.rows.data == nullptr;
   }
   return false;

@@ -21,7 +21,7 @@ struct Finished {
 // For a list of 1 to kShortlistCapacity entries that holds all that top-k keeps, and all that top-p
 // weighs.
 template <bool kDraws>
-__device__ __noinline__ Finished FinishFew(int32_t count, float highest) {
+__device__ __forceinline__ Finished FinishFew(int32_t count, float highest) {
   // An amount holds a token's weight and, above that, counts it.
   constexpr int kCountShift = 56;
   constexpr uint64_t kWeightMask = (uint64_t{1} << kCountShift) - 1;
@@ -100,7 +100,7 @@ __device__ __noinline__ Finished FinishFew(int32_t count, float highest) {
       if (leaders.IsSettled()) finished.token = leaders.first.token;
     }
   }
-  return Share(Crew::OfBlock(), Thread() == 0, finished);
+  return Share(Thread() == 0, finished);
 }
 
 }  // namespace logitd::cuda

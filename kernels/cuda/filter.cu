@@ -24,14 +24,13 @@ struct Decision {
 };
 
 template <typename Format>
-__device__ __forceinline__ Decision Decide(const FilterJob& job, const Slot& slot,
-                                           const Overview& overview) {
+__device__ __forceinline__ Decision Decide(const FilterJob& job, const Overview& overview) {
   const Plan& plan = Shared().plan;
   const int32_t status = plan.valid ? overview.Status() : LOGITD_ROW_INVALID;
-  if (IsWriter()) job.statuses[slot.index] = status;
+  if (IsWriter()) job.statuses[SlotIndex(job.batch)] = status;
   if (status != LOGITD_ROW_OK) return {.cut = NAN};
 
-  Truncation<Format, /*kDraws=*/false> truncation(overview);
+  Truncation<Format, Use::kCut> truncation(overview);
   truncation.ApplyTopP();
   Decision decision{.cut = truncation.cut(), .scale = plan.draw_scale.At(overview.highest)};
   if (job.processed) {
@@ -47,26 +46,32 @@ class Writer {
  public:
   using Element = typename Format::Element;
 
-  __device__ Writer(const FilterJob& job, const Slot& slot, const Row& row)
+  __device__ Writer(const FilterJob& job, int64_t index, const Row& row)
       : row_(row),
         begin_(Team::IsLeader() ? 0 : FirstToken<Format>(row, row.begin)),
         end_(Team::Rank() == Team::Size() - 1 ? static_cast<int32_t>(job.batch.logits.columns)
                                               : FirstToken<Format>(row, row.end)),
         processed_(job.processed),
         output_(static_cast<char*>(job.output) +
-                slot.row * job.output_stride * (processed_ ? sizeof(float) : sizeof(Element))),
+                index * job.output_stride * (processed_ ? sizeof(float) : sizeof(Element))),
         is_aligned_((output_ - static_cast<const char*>(row.data)) % sizeof(Chunk) == 0) {}
 
-  __device__ bool WritesChunks() const { return !processed_; }
+  // Where the plan will keep few tokens, the others can be written while the row is read.
+  __device__ bool Blanks() const {
+    const rules::Filters filters = Shared().plan.Filters();
+    const bool keeps_few = filters.IsGreedy() || filters.HasTopK(row_.length / kTokensPerKept);
+    return keeps_few && !processed_ && is_aligned_ && output_ != row_.data;
+  }
+
+  // Writes a chunk as if nothing of it were kept.
+  __device__ void Blank(int32_t id) const {
+    if (id < row_.end) OutputChunk(id) = ChunkOf(Format::kMinusInfinity);
+  }
 
   // For a whole warp, with consecutive IDs.
   __device__ __forceinline__ void PutChunk(int32_t id, const Chunk& chunk) const {
-    Element* out = reinterpret_cast<Element*>(output_) + FirstToken<Format>(row_, id);
     if (is_aligned_) {
-      if (id < row_.end) {
-        *reinterpret_cast<uint4*>(out) = {chunk.words[0], chunk.words[1], chunk.words[2],
-                                          chunk.words[3]};
-      }
+      if (id < row_.end) OutputChunk(id) = chunk;
       return;
     }
     // The output is aligned differently. The lanes swap elements, so that they write side by side.
@@ -74,7 +79,7 @@ class Writer {
     of_warp[LaneId()] = chunk;
     __syncwarp();
     const int32_t count = (row_.end - (id - LaneId())) * Format::kPerChunk;
-    out -= LaneId() * Format::kPerChunk;
+    Element* out = reinterpret_cast<Element*>(output_) + FirstToken<Format>(row_, id - LaneId());
 #pragma unroll
     for (int i = 0; i < Format::kPerChunk; ++i) {
       const int at = 32 * i + LaneId();
@@ -83,23 +88,46 @@ class Writer {
     __syncwarp();
   }
 
-  __device__ __forceinline__ void Write(const Decision& decision, bool chunks_are_written) const {
+  __device__ __forceinline__ void Write(const Decision& decision, bool is_blanked) const {
     // In place, an edited token's logit is about to be overwritten: its entry takes its output.
     ForOwnEdits([&](Entry& entry) {
       const uint32_t bits = OutputBits(decision, entry.score, Elements<Format>(row_)[entry.token]);
       entry.score = __uint_as_float(bits);
     });
-    if (WritesChunks()) {
-      if (!chunks_are_written) WriteChunks(decision.cut);
-      WriteElements(decision, begin_, FirstToken<Format>(row_, row_.begin));
-      WriteElements(decision, FirstToken<Format>(row_, row_.end), end_);
+    if (processed_) {
+      WriteElements<2 * kLoadsInFlight>(decision, begin_, end_);
     } else {
-      WriteElements(decision, begin_, end_);
+      if (is_blanked) {
+        WriteKeptChunks(decision.cut);
+      } else {
+        WriteChunks(decision.cut);
+      }
+      WriteAroundChunks(decision);
     }
     ForOwnEdits([&](const Entry& entry) { Put(entry.token, __float_as_uint(entry.score)); });
   }
 
+  __device__ __forceinline__ void WriteAroundChunks(const Decision& decision) const {
+    if (row_.own_head > 0) WriteElements<1>(decision, begin_, FirstToken<Format>(row_, row_.begin));
+    WriteElements<1>(decision, FirstToken<Format>(row_, row_.end), end_);
+  }
+
  private:
+  __device__ Chunk& OutputChunk(int32_t id) const {
+    return *reinterpret_cast<Chunk*>(reinterpret_cast<Element*>(output_) +
+                                     FirstToken<Format>(row_, id));
+  }
+
+  __device__ __forceinline__ void WriteKeptChunks(float cut) const {
+    const auto floor_from = [cut](int32_t /*token*/) { return cut; };
+    VisitChunks<Format>(InBins(), floor_from, [&](int32_t first_token, const auto& scores) {
+#pragma unroll
+      for (int i = 0; i < Format::kPerChunk; ++i) {
+        if (scores[i] >= cut) Put(first_token + i, Format::BitsOf(scores[i]));
+      }
+    });
+  }
+
   // Stands between two barriers.
   template <typename Use>
   __device__ __forceinline__ void ForOwnEdits(Use use) const {
@@ -114,7 +142,7 @@ class Writer {
   }
 
   __device__ bool MayKeep(int32_t chunk, float cut) const {
-    return Shared().summaries[(chunk - row_.begin) >> row_.span_bits] >= cut;
+    return Summaries(row_).Of(chunk) >= cut;
   }
 
   __device__ __forceinline__ void WriteChunks(float cut) const {
@@ -129,9 +157,10 @@ class Writer {
         });
   }
 
+  template <int kInFlight>
   __device__ __forceinline__ void WriteElements(const Decision& decision, int32_t begin,
                                                 int32_t end) const {
-    constexpr int kInFlight = 2 * kLoadsInFlight;
+#pragma unroll 1
     for (int32_t base = begin + Thread(); base < end; base += kThreads * kInFlight) {
       Element logits[kInFlight];
 #pragma unroll
@@ -176,30 +205,59 @@ class Writer {
   bool is_aligned_;  // As the input is.
 };
 
+// With nothing but a mask to apply, the row is written as it is read. Returns its status.
+template <typename Format>
+__device__ __forceinline__ int32_t ApplyMask(const FilterJob& job, const Slot& slot, Row& row) {
+  row.overlay.mask = rules::MaskFor(job.batch.bitmask, slot.row);
+  const Writer<Format> writer(job, slot.row, row);
+  const Entry edge = OwnEdge<Format>(row, Thread());
+  Chunk peaks = ChunkOf(Format::kMinusInfinity);
+  ForEachTile<Format>(row, [&](int32_t first_id, Chunk(&chunks)[kTileSlots]) {
+#pragma unroll
+    for (int i = 0; i < kTileSlots; ++i) {
+      writer.PutChunk(first_id + i * kThreads, chunks[i]);
+      Format::Raise(peaks, chunks[i]);
+    }
+  });
+  const float highest =
+      HighestOf(Crew::OfTeam(), MaxOrNan(Format::HighestOrNan(peaks), edge.score));
+  return row.overlay.mask.valid ? Overview{highest}.Status() : LOGITD_ROW_INVALID;
+}
+
+// Follows StartRow.
+template <typename Format>
+__device__ __forceinline__ Overview Read(const FilterJob& job, const Slot& slot, Row row) {
+  MakePlan(job.batch, job.fields, slot, row, [](const Plan&) { return true; });
+  const Writer<Format> writer(job, slot.row, row);
+  const bool blanks = writer.Blanks();
+  return ReadRow<Format>(row, 0, [&](int32_t id, const Chunk& /*chunk*/) {
+    if (blanks) writer.Blank(id);
+  });
+}
+
 template <typename Format>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     FilterKernel(const __grid_constant__ FilterJob job) {
-  WaitForInputs(job.batch);
-  Boards::Open();
-  const Slot slot = FindSlot(job.batch);
-  const Row row = OpenRow<Format>(job.batch, job.fields, slot, [](const Plan&) { return true; });
-  const rules::Filters filters = Shared().plan.Filters();
+  const Slot slot = OpenSlot(job.batch);
+  Row row = StartRow<Format>(job.batch, slot);
+  Decision decision{.cut = NAN};
+  if (job.only_masks) {
+    const int32_t status = ApplyMask<Format>(job, slot, row);
+    if (IsWriter()) job.statuses[slot.index] = status;
+    if (status == LOGITD_ROW_OK) [[likely]] {
+      return Writer<Format>(job, slot.row, row).WriteAroundChunks({.cut = rules::kLowest});
+    }
+    KeepRow(row);
+    __syncthreads();
+  } else {
+    decision = Decide<Format>(job, Read<Format>(job, slot, row));
+  }
 
-  // With nothing but a mask to apply, the chunks can be written at once.
-  const Writer<Format> early(job, slot, row);
-  const bool only_masks = early.WritesChunks() && row.overlay.edit_count == 0 &&
-                          !filters.IsGreedy() && !filters.HasTopK(row.length) &&
-                          !filters.HasTopP() && filters.min_p == 0;
-  const Overview overview = ReadRow<Format>(row, 0, [&](int32_t id, const Chunk& chunk) {
-    if (only_masks) early.PutChunk(id, chunk);
-  });
-
-  const Decision decision = Decide<Format>(job, slot, overview);
-  // Nobody reads another's slice or edits after this.
-  Crew::OfTeam().Sync();
-
-  const Row read = Shared().row;
-  Writer<Format>(job, slot, read).Write(decision, only_masks && !isnan(decision.cut));
+  // Nobody reads another's edits after this.
+  row = Shared().row;
+  if (row.overlay.edit_count > 0) Crew::OfTeam().Sync();
+  const Writer<Format> writer(job, SlotIndex(job.batch), row);
+  writer.Write(decision, !job.only_masks && writer.Blanks());
 }
 
 }  // namespace

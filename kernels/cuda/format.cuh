@@ -27,6 +27,7 @@ struct F32 {
 
   static __device__ float Score(Element bits) { return __uint_as_float(bits); }
   static __device__ float Score(const Chunk& chunk, int i) { return Score(chunk.words[i]); }
+  static __device__ Element BitsOf(float score) { return __float_as_uint(score); }
 
   static __device__ float HighestOrNan(const Chunk& chunk) {
     return MaxOrNan(MaxOrNan(Score(chunk, 0), Score(chunk, 1)),
@@ -61,6 +62,11 @@ struct Half {
   static __device__ float Score(Element bits) { return Unpack(bits, 0); }
   static __device__ float Score(const Chunk& chunk, int i) {
     return Unpack(chunk.words[i / 2], i % 2);
+  }
+  // Of a score that the format can hold.
+  static __device__ Element BitsOf(float score) {
+    return kIsBf16 ? static_cast<Element>(__float_as_uint(score) >> 16)
+                   : __half_as_ushort(__float2half_rn(score));
   }
 
   static __device__ float HighestOrNan(const Chunk& chunk) {

@@ -9,9 +9,8 @@ constexpr int kFirstPtxWithClusters = 90;
 
 int TeamSize(const Shape& shape, int room) {
   int team = kMaxTeam;
-  // A team's blocks must be neighbours, which leaves a few multiprocessors over.
-  while (team > 1 && ((shape.rows + kStrandedTeams) * team > room || team > shape.useful_team))
-    team /= 2;
+  // Beyond one block a multiprocessor, the members' common work costs more than they save.
+  while (team > 1 && (shape.rows * team > room || team > shape.useful_team)) team /= 2;
   return team;
 }
 
@@ -36,9 +35,7 @@ cudaError_t Grid::TeamRoom(int& room) {
     return error;
   }
   // The code that was loaded decides: a Hopper card may be running Ampere's PTX.
-  room = attributes.ptxVersion >= kFirstPtxWithClusters
-             ? multiprocessors * kTeamBlocksPerMultiprocessor
-             : 1;
+  room = attributes.ptxVersion >= kFirstPtxWithClusters ? multiprocessors : 1;
   team_room_[device].store(room, std::memory_order_release);
   return cudaSuccess;
 }
@@ -49,19 +46,18 @@ cudaError_t Grid::Launch(const void* job, const Shape& shape, cudaStream_t strea
   if (const cudaError_t error = TeamRoom(room)) return error;
   const bool is_hopper_or_later = room > 1;
   const auto team = static_cast<unsigned>(TeamSize(shape, room));
-  if (team < shape.needed_team) return cudaErrorNotSupported;
 
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (team > 1) {
     attributes[count].id = cudaLaunchAttributeClusterDimension;
-    attributes[count++].val.clusterDim = {team, 1, 1};
+    attributes[count++].val.clusterDim = {1, team, 1};
   }
   if (is_hopper_or_later) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
-  const cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(shape.rows) * team),
+  const cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(shape.rows), team),
                                   .blockDim = dim3(kThreads),
                                   .dynamicSmemBytes = shared_bytes_,
                                   .stream = stream,

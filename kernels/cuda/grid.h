@@ -16,7 +16,6 @@ namespace logitd::cuda {
 struct Shape {
   int64_t rows = 0;
   int64_t useful_team = 1;  // More blocks a row would cost more than they save.
-  int64_t needed_team = 1;
 };
 
 inline Shape ShapeOf(int64_t rows, int64_t row_bytes) {
@@ -30,8 +29,7 @@ class Grid {
  public:
   Grid(const void* kernel, size_t shared_bytes) : kernel_(kernel), shared_bytes_(shared_bytes) {}
 
-  // A team for each row, as large as it takes to fill the GPU. cudaErrorNotSupported if that is
-  // smaller than needed.
+  // A team for each row, as large as it takes to fill the GPU.
   cudaError_t Launch(const void* job, const Shape& shape, cudaStream_t stream);
 
   template <typename Job>
@@ -43,7 +41,7 @@ class Grid {
  private:
   static constexpr int kMaxDevices = 64;
 
-  // The blocks that teams may fill on the current device: 1 before Hopper.
+  // The multiprocessors that teams may fill on the current device: 1 before Hopper.
   cudaError_t TeamRoom(int& room);
 
   const void* kernel_;

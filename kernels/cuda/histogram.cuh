@@ -24,7 +24,7 @@ class Binning {
   // For scores in [low, high]: equal steps of the order key, so three rounds isolate any score.
   static __device__ Binning ByKey(float low, float high) {
     const uint32_t range = rules::OrderKey(high) - rules::OrderKey(low);
-    return {high, 0, max(0, __clz(kLast) - __clz(static_cast<int>(range)))};
+    return {high, 0, BitWidth(range / kBins)};
   }
 
   __device__ int Bin(float score) const {
@@ -73,99 +73,106 @@ struct ByWeight {
   __device__ Amount Target(Amount total) const { return rules::TopPTarget(top_p, total); }
 };
 
-template <typename Amount>
+template <typename Amount, int kBinCount = kBins>
 class Histogram {
  public:
   struct Crossing {
     int bin;           // -1 if the total falls short of the target.
+    uint32_t count;    // In the bin, of a histogram of counts.
     Amount remaining;  // Of the target, after the earlier bins.
   };
 
   // Clears the bins, with a barrier.
   __device__ Histogram() {
 #pragma unroll
-    for (int word = 0; word < kWords; ++word) BinsOf(Thread(), word) = {};
+    for (int i = 0; i < kWords * kChunksPerThread; ++i) {
+      reinterpret_cast<Chunk*>(Bins())[i * kThreads + Thread()] = {};
+    }
     __syncthreads();
   }
 
-  // Counts may also go to bin kBins, which is never read.
-  __device__ void Add(int bin, Amount amount) const {
+  __device__ void Add(uint32_t bin, Amount amount) const {
     // Shared memory adds 32 bits natively, and 64 only in a compare-and-swap loop.
     const auto low = static_cast<uint32_t>(amount);
-    const uint32_t before = atomicAdd(Shared().bins + bin, low);
+    const uint32_t before = atomicAdd(Bins() + bin, low);
     if constexpr (kWords == 2) {
       const uint32_t high = static_cast<uint32_t>(amount >> 32) + (before + low < low ? 1 : 0);
-      if (high != 0) atomicAdd(Shared().bins + kBins + bin, high);
+      if (high != 0) atomicAdd(Bins() + kBinCount + bin, high);
     }
   }
 
   // Of the sum of the crew's histograms.
   template <typename TargetOfTotal>
   __device__ __forceinline__ Crossing Cross(Crew crew, TargetOfTotal target_of) const {
+    Amount* of_threads = reinterpret_cast<Amount*>(Shared().sums_of_bins);
+    Amount* of_warps = of_threads + kThreads;
     __syncthreads();
-    Amount amounts[kPerThread];
-    const Posts<Amount> posts =
-        PostByWarp(crew, WarpReduce<cuda::Add>(Sum(Crew::OfBlock(), Thread(), amounts)));
+    const Amount own = SumOfOwnBins();
+    const Amount reached = WarpRunningSum(own);
+    of_threads[Thread()] = reached;
+    if (LaneId() == 31) of_warps[WarpId()] = reached;
+    crew.Sync();
 
     // One warp finds the warp whose bins hold the crossing, then the thread, then the bin.
-    Crossing crossing{-1, 0};
-    bool offers = false;
+    Crossing crossing{-1, 0, 0};
     if (WarpId() == 0) {
-      static_assert(kWarps == 16);
-      Amount of_warp = 0;
-      posts.ForOwn([&](Amount amount) { of_warp += amount; });
-      of_warp += __shfl_xor_sync(kAllLanes, of_warp, kWarps);
-      Amount reached = WarpRunningSum(of_warp);
-      const Amount total = __shfl_sync(kAllLanes, reached, kWarps - 1);
-      const Amount target = target_of(total);
-      offers = LaneId() == 0;
+      const Amount of_warp = crew.Sum<Amount>(of_warps[LaneId() % kWarps]);
+      const Amount by_warp = WarpRunningSum(of_warp);
+      const Amount total = __shfl_sync(kAllLanes, by_warp, kWarps - 1);
+      Amount target = target_of(total);
       if (total >= target) {
-        const int warp = __ffs(static_cast<int>(__ballot_sync(kAllLanes, reached >= target))) - 1;
-        const Amount earlier = __shfl_sync(kAllLanes, reached - of_warp, warp);
-        const Amount own = Sum(crew, warp * 32 + LaneId(), amounts);
-        reached = earlier + WarpRunningSum(own);
-        offers = reached >= target && reached - own < target;
-        crossing = {(warp * 32 + LaneId()) * kPerThread, target - (reached - own)};
-#pragma unroll
-        for (const Amount amount : amounts) {
-          if (crossing.remaining <= amount) break;
-          crossing = {crossing.bin + 1, crossing.remaining - amount};
-        }
+        const int warp = Descend(by_warp, target);
+        const int thread =
+            32 * warp + Descend(crew.Sum<Amount>(of_threads[32 * warp + LaneId()]), target);
+        const Amount of_bin = SumOfBin(crew, thread * kPerThread + LaneId() % kPerThread);
+        const int lane = Descend(WarpRunningSum(of_bin), target);
+        crossing = {thread * kPerThread + lane,
+                    __shfl_sync(kAllLanes, static_cast<uint32_t>(of_bin), lane), target};
       }
     }
-    return Share(crew, offers, crossing);
+    auto* board = static_cast<Post<Crossing>*>(NextBoard());
+    if (Thread() == 0) board->value = crossing;
+    crew.Sync();
+    return board->value;
   }
 
  private:
   static constexpr int kWords = sizeof(Amount) / sizeof(uint32_t);
-  static constexpr int kPerThread = 4;
-  static_assert(kPerThread * kThreads == kBins);
+  static constexpr int kPerThread = kBinCount / kThreads;
+  static constexpr int kChunksPerThread = kPerThread / 4;
 
-  static __device__ Chunk& BinsOf(int thread, int word) {
-    return reinterpret_cast<Chunk*>(Shared().bins + word * kBins)[thread];
+  // Low words, then high words.
+  static __device__ uint32_t* Bins() { return static_cast<uint32_t*>(DynamicSharedMemory()); }
+
+  static __device__ __forceinline__ Amount SumOfOwnBins() {
+    Amount sum = 0;
+#pragma unroll
+    for (int i = 0; i < kWords * kChunksPerThread; ++i) {
+      const int word = i / kChunksPerThread;
+      // Neighbouring threads start at different banks.
+      const int at = Thread() * kChunksPerThread + (i + Thread() / 2) % kChunksPerThread;
+      const Chunk bins = reinterpret_cast<const Chunk*>(Bins() + word * kBinCount)[at];
+#pragma unroll
+      for (const uint32_t amount : bins.words) sum += Amount{amount} << (32 * word);
+    }
+    return sum;
   }
 
-  // Adds up one thread's bins over a crew, and returns their sum.
-  static __device__ __forceinline__ Amount Sum(Crew crew, int thread,
-                                               Amount (&amounts)[kPerThread]) {
+  static __device__ __forceinline__ Amount SumOfBin(Crew crew, int bin) {
+    Amount sum = 0;
 #pragma unroll
-    for (Amount& amount : amounts) amount = 0;
-#pragma unroll 1
     for (int word = 0; word < kWords; ++word) {
-      const auto add = [&](const Chunk& bins) {
-#pragma unroll
-        for (int i = 0; i < kPerThread; ++i) amounts[i] += Amount{bins.words[i]} << (32 * word);
-      };
-      if (crew.size == 1) {
-        add(BinsOf(thread, word));
-        continue;
-      }
-#pragma unroll
-      for (int rank = 0; rank < kMaxTeam; ++rank) {
-        add(rank < crew.size ? Team::Read(rank, BinsOf(thread, word)) : Chunk{});
-      }
+      sum += crew.Sum<Amount>(Bins()[word * kBinCount + bin]) << (32 * word);
     }
-    return (amounts[0] + amounts[1]) + (amounts[2] + amounts[3]);
+    return sum;
+  }
+
+  // The first lane whose running sum reaches the target, which loses what the earlier ones hold.
+  static __device__ __forceinline__ int Descend(Amount reached, Amount& target) {
+    const int lane = __ffs(static_cast<int>(__ballot_sync(kAllLanes, reached >= target))) - 1;
+    const Amount earlier = __shfl_sync(kAllLanes, reached, lane - 1);
+    if (lane > 0) target -= earlier;
+    return lane;
   }
 };
 

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 namespace logitd::cuda {
+
+__device__ __forceinline__ int BitWidth(uint32_t x) { return 32 - __clz(static_cast<int>(x)); }
 
 // Within 2 ulp, with results below 2^-126 flushed to 0.
 __device__ __forceinline__ float RoughExp2(float x) {
@@ -26,6 +29,13 @@ __device__ __forceinline__ float MaxOrNan(float a, float b) {
   return y;
 }
 
+// Each half is all ones or all zeros, as its sign bit is.
+__device__ __forceinline__ uint32_t SignsOfHalves(uint32_t pair) {
+  uint32_t signs;
+  asm("prmt.b32 %0, %1, 0, 0xBB99;" : "=r"(signs) : "r"(pair));
+  return signs;
+}
+
 // Predicated, where the compiler would branch and so keep several loads from overlapping.
 __device__ __forceinline__ uint32_t LoadOrZero(const int32_t* address, bool exists) {
   uint32_t word = 0;
@@ -39,11 +49,21 @@ __device__ __forceinline__ void PrefetchToL2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }
 
+__device__ __forceinline__ uint32_t SharedAddress(const void* variable) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(variable));
+}
+
+// As atomicAdd, for a count below 16. Where it can see that all lanes add to one place, the
+// compiler first scans the warp, which takes several times as long as the conflicts that it saves.
+__device__ __forceinline__ int32_t ClaimPlaces(int32_t* counter, int32_t count) {
+  return atomicAdd(counter + (count >> 4), count);
+}
+
 // Starts to copy 16 bytes from global to shared memory, if `wanted`.
 __device__ __forceinline__ void CopyAsync(void* to, const void* from, bool wanted) {
   asm volatile(
       "{ .reg .pred p; setp.ne.s32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(
-          static_cast<uint32_t>(__cvta_generic_to_shared(to))),
+          SharedAddress(to)),
       "l"(__cvta_generic_to_global(from)), "r"(static_cast<int>(wanted))
       : "memory");
 }
@@ -61,21 +81,77 @@ __device__ __forceinline__ void WaitForAllCopies() {
   asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
+// Before Hopper a block has no others to talk to, and nothing below is reached.
 #if __CUDA_ARCH__ >= 900
+#define LOGITD_IN_CLUSTER(...) asm volatile(__VA_ARGS__)
+#else
+#define LOGITD_IN_CLUSTER(...) __trap()
+#endif
+
+__device__ __forceinline__ void ArriveInCluster() {
+  LOGITD_IN_CLUSTER("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
+
+__device__ __forceinline__ void WaitInCluster() {
+  LOGITD_IN_CLUSTER("barrier.cluster.wait.aligned;" ::: "memory");
+}
+
 // A full cluster barrier also waits for all global memory traffic, which takes a microsecond.
 __device__ __forceinline__ void SyncClusterSharedMemory() {
-  asm volatile(
-      "fence.release.sync_restrict::shared::cta.cluster;"
-      "barrier.cluster.arrive.relaxed.aligned;"
-      "barrier.cluster.wait.aligned;" ::
-          : "memory");
+  LOGITD_IN_CLUSTER("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+  ArriveInCluster();
+  WaitInCluster();
 }
-#endif
+
+// A phase of a counter ends when ExpectBytes has been called once and those bytes have come.
+__device__ __forceinline__ void OpenByteCounter(uint64_t* counter) {
+  LOGITD_IN_CLUSTER(
+      "mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
+          SharedAddress(counter))
+      : "memory");
+}
+
+__device__ __forceinline__ void ExpectBytes(uint64_t* counter, uint32_t bytes) {
+  LOGITD_IN_CLUSTER(
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(SharedAddress(counter)),
+      "r"(bytes)
+      : "memory");
+}
+
+__device__ __forceinline__ void WaitForBytes(uint64_t* counter, uint32_t phase) {
+  LOGITD_IN_CLUSTER(
+      "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; "
+      "}" ::"r"(SharedAddress(counter)),
+      "r"(phase)
+      : "memory");
+}
+
+// Writes 4, 8 or 16 bytes to the same place, and counts them at the same counter, in another block.
+template <typename T>
+__device__ __forceinline__ void SendBytes(int rank, T* to, const T& value, uint64_t* counter) {
+#define LOGITD_SEND(shape, words)                                                       \
+  LOGITD_IN_CLUSTER(                                                                    \
+      "{ .reg .b32 a, c; mapa.shared::cluster.u32 a, %0, %2;"                           \
+      "mapa.shared::cluster.u32 c, %1, %2;"                                             \
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes" shape " [a], " words \
+      ", [c]; }" ::"r"(SharedAddress(to)),                                              \
+      "r"(SharedAddress(counter)), "r"(rank), "r"(bits[0]), "r"(bits[1]), "r"(bits[2]), \
+      "r"(bits[3])                                                                      \
+      : "memory")
+  uint32_t bits[4] = {};
+  memcpy(bits, &value, sizeof(T));
+  if constexpr (sizeof(T) == 4) LOGITD_SEND(".b32", "%3");
+  if constexpr (sizeof(T) == 8) LOGITD_SEND(".v2.b32", "{%3, %4}");
+  if constexpr (sizeof(T) == 16) LOGITD_SEND(".v4.b32", "{%3, %4, %5, %6}");
+#undef LOGITD_SEND
+}
+
+#undef LOGITD_IN_CLUSTER
 
 // At least the number there are.
 __device__ __forceinline__ uint32_t MultiprocessorCount() {
   uint32_t count;
-  asm("mov.u32 %0, %%nsmid;" : "=r"(count));
+  asm volatile("mov.u32 %0, %%nsmid;" : "=r"(count));
   return count;
 }
 
@@ -94,7 +170,7 @@ __device__ __forceinline__ void WaitForKernelAhead() {
 }
 
 __device__ __forceinline__ void* DynamicSharedMemory() {
-  extern __shared__ uint4 dynamic_shared_memory[];
+  extern __shared__ __align__(128) uint4 dynamic_shared_memory[];
   return dynamic_shared_memory;
 }
 

@@ -96,6 +96,8 @@ inline constexpr int32_t kDraftRejected = -1;
 
 struct SampleJob {
   Batch batch;
+  // No row has edits or a filter but greedy, and only its temperature and seeding may be its own.
+  bool is_untruncated = false;
   Fields fields;
   int64_t draws = 1;
   int64_t failed_token = -1;
@@ -107,6 +109,7 @@ struct SampleJob {
 
 struct FilterJob {
   Batch batch;
+  bool only_masks = false;  // Every row keeps all that its mask allows, unchanged.
   Fields fields;
   bool processed = false;
   void* output = nullptr;
@@ -119,9 +122,9 @@ cudaError_t LaunchEdits(const EditJob& job, cudaStream_t stream);
 cudaError_t LaunchPlainSample(const SampleJob& job, cudaStream_t stream);
 cudaError_t LaunchFullSample(const SampleJob& job, cudaStream_t stream);
 cudaError_t LaunchFilter(const FilterJob& job, cudaStream_t stream);
-// cudaErrorNotSupported if the rows are too long or too many, or k too large to sort.
-cudaError_t LaunchResidentTopK(const LogitdTopKCall& call, cudaStream_t stream);
-cudaError_t LaunchStreamedTopK(const LogitdTopKCall& call, cudaStream_t stream);
+// For a k of up to kListCapacity or, if sorted, kSortCapacity.
+cudaError_t LaunchShortTopK(const LogitdTopKCall& call, cudaStream_t stream);
+cudaError_t LaunchLongTopK(const LogitdTopKCall& call, cudaStream_t stream);
 // Turns the outcome of each position into that of its chain.
 cudaError_t LaunchChains(const ChainJob& job, int64_t chains, cudaStream_t stream);
 

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <initializer_list>
 
 #include "kernels/cuda/jobs.h"
 #include "kernels/cuda/tuning.h"
 #include "kernels/rules/arrays.h"
 #include "kernels/rules/edits.h"
+#include "kernels/rules/parameters.h"
 
 namespace logitd::cuda {
 namespace {
@@ -37,6 +39,20 @@ Fields FieldsOf(const LogitdShaping& shaping, const LogitdSeeding& seeding = {},
            AsInteger(shaping.frequency_penalty), AsInteger(shaping.presence_penalty), seeding.seed,
            seeding.offset, seeding.stream, n, details.logprobs, details.logprob_mode,
            details.entropy, details.kept_cap}};
+}
+
+// Whether all other fields are the request's, and so known to the host and checked by it.
+bool VariesOnlyIn(const Fields& fields, std::initializer_list<Field> free) {
+  for (int field = 0; field < kFields; ++field) {
+    const bool is_free = std::ranges::find(free, field) != free.end();
+    if (!is_free && fields.of[field].rows.data != nullptr) return false;
+  }
+  return true;
+}
+
+bool Truncates(const LogitdShaping& shaping, int32_t vocabulary) {
+  const rules::Filters filters{.top_p = shaping.top_p.value, .top_k = shaping.top_k.value};
+  return filters.HasTopK(vocabulary) || filters.HasTopP() || shaping.min_p.value > 0;
 }
 
 template <typename Call>
@@ -132,7 +148,20 @@ cudaError_t LaunchSample(const SampleJob& job, cudaStream_t stream) {
   return is_plain ? LaunchPlainSample(job, stream) : LaunchFullSample(job, stream);
 }
 
+template <typename Call>
+bool IsUntruncated(const Call& call, const SampleJob& job) {
+  const LogitdShaping& shaping = call.shaping;
+  return ScheduleOf(call).EditBytes() == 0 &&
+         VariesOnlyIn(job.fields, {kTemperature, kSeed, kOffset, kStream}) &&
+         (IsAlwaysGreedy(shaping) || !Truncates(shaping, job.batch.vocabulary));
+}
+
 }  // namespace
+
+bool IsAlwaysGreedy(const LogitdShaping& shaping) {
+  return (shaping.temperature.rows == nullptr && shaping.temperature.value == 0) ||
+         (shaping.top_k.rows.data == nullptr && shaping.top_k.value == 1);
+}
 
 size_t ScratchBytes(const LogitdSampleCall& call) { return ScheduleOf(call).EditBytes(); }
 
@@ -153,6 +182,7 @@ cudaError_t Launch(const LogitdSampleCall& call, void* scratch, cudaStream_t str
                 .tokens = call.tokens,
                 .statuses = call.statuses,
                 .details = call.details};
+  job.is_untruncated = IsUntruncated(call, job);
   return ScheduleOf(call).Run(job, LaunchSample, scratch, stream);
 }
 
@@ -163,12 +193,15 @@ cudaError_t Launch(const LogitdFilterCall& call, void* scratch, cudaStream_t str
                 .output = call.output,
                 .output_stride = call.output_stride,
                 .statuses = call.statuses};
+  job.only_masks = !job.processed && !rules::HasEdits(call.shaping) &&
+                   VariesOnlyIn(job.fields, {}) && !IsAlwaysGreedy(call.shaping) &&
+                   !Truncates(call.shaping, job.batch.vocabulary);
   return ScheduleOf(call).Run(job, LaunchFilter, scratch, stream);
 }
 
 cudaError_t Launch(const LogitdTopKCall& call, void* /*scratch*/, cudaStream_t stream) {
-  const cudaError_t error = LaunchResidentTopK(call, stream);
-  return error == cudaErrorNotSupported ? LaunchStreamedTopK(call, stream) : error;
+  const bool is_short = call.width <= (call.sorted ? kSortCapacity : kListCapacity);
+  return is_short ? LaunchShortTopK(call, stream) : LaunchLongTopK(call, stream);
 }
 
 // All positions are sampled at once, each as if the drafts before it were accepted.
@@ -184,6 +217,7 @@ cudaError_t Launch(const LogitdVerifyCall& call, void* scratch, cudaStream_t str
       .draft_probs = call.draft_probs};
   job.batch.positions = static_cast<int32_t>(Positions(call));
   job.batch.drafts = call.draft_ids;
+  job.is_untruncated = IsUntruncated(call, job);
   if (const cudaError_t error = schedule.Run(job, LaunchSample, scratch, stream)) return error;
   return LaunchChains(
       {job.batch, call.details, call.tokens, job.statuses, call.accepted, call.statuses},

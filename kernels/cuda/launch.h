@@ -23,4 +23,7 @@ cudaError_t Launch(const LogitdFilterCall& call, void* scratch, cudaStream_t str
 cudaError_t Launch(const LogitdTopKCall& call, void* scratch, cudaStream_t stream);
 cudaError_t Launch(const LogitdVerifyCall& call, void* scratch, cudaStream_t stream);
 
+// Whether the request's own temperature or top-k makes every row greedy.
+bool IsAlwaysGreedy(const LogitdShaping& shaping);
+
 }  // namespace logitd::cuda

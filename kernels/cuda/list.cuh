@@ -10,73 +10,102 @@
 
 namespace logitd::cuda {
 
-// Appends the tokens that pass the test, in no fixed order. The list needs kListSlack spare places.
-template <int N, typename Test>
-__device__ __forceinline__ void Append(Entry* list, int32_t capacity, int32_t first_token,
-                                       const float (&scores)[N], Test test) {
-  static_assert(N <= kListSlack);
-  bool passes[N];
-  int count = 0;
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    passes[i] = test(first_token + i, scores[i]);
-    count += passes[i] ? 1 : 0;
-  }
-  if (count == 0) return;
-  const int32_t place = atomicAdd(&Shared().claimed, count);
-  if (place >= capacity) return;
-  Entry* next = list + place;
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    if (passes[i]) *next++ = {first_token + i, scores[i]};
-  }
-}
+// The list or a shorter one, while a pass fills it.
+struct Roster {
+  Entry* entries;
+  int32_t capacity;
+  int32_t* claimed;
 
-// Puts the other members' entries after this one's own, as far as they fit.
-__device__ __forceinline__ void CopyOthersEntries(int32_t claimed_by_lane) {
-  Entry* list = Shared().list;
-  const int32_t held = min(claimed_by_lane, kListCapacity);
-  const int32_t own = __shfl_sync(kAllLanes, held, Team::Rank());
-  const int32_t count = LaneId() == Team::Rank() ? 0 : held;
-  const int32_t end = WarpRunningSum(count);
-  const int32_t total = min(__shfl_sync(kAllLanes, end, kMaxTeam - 1), kListCapacity - own);
-#pragma unroll 1
-  for (int32_t base = WarpId() * 32; base < total; base += kThreads) {
-    const int32_t i = base + LaneId();
-    int rank = 0;
+  static __device__ Roster OfList() { return {Shared().list, kListCapacity, Shared().claimed}; }
+  static __device__ Roster OfShortlist() {
+    return {Shared().shortlist, kShortlistCapacity, Shared().claimed + 1};
+  }
+  static __device__ Roster OfCloseCalls() {
+    return {Shared().close_calls, kMaxCloseCalls, Shared().claimed + 1};
+  }
+
+  // Appends the tokens that pass the test, in no fixed order.
+  template <int N, typename Test>
+  __device__ __forceinline__ void Append(int32_t first_token, const float (&scores)[N],
+                                         Test test) const {
+    static_assert(N <= kListSlack);
+    const uint32_t chosen = Choose(first_token, scores, test);
+    if (chosen == 0) return;
+    const int32_t place = ClaimPlaces(claimed, __popc(chosen));
+    if (place >= capacity) return;
+    Entry* next = entries + place;
 #pragma unroll
-    for (int step = kMaxTeam / 2; step > 0; step /= 2) {
-      if (__shfl_sync(kAllLanes, end, rank + step - 1) <= i) rank += step;
+    for (int i = 0; i < N; ++i) {
+      if ((chosen & (1U << i)) != 0) *next++ = {first_token + i, scores[i]};
     }
-    const int32_t start = __shfl_sync(kAllLanes, end - count, rank);
-    if (i < total) list[own + i] = Team::Read(rank, list[i - start]);
   }
+
+  // Puts this member's entries after each other member's own, or only the leader's, and returns how
+  // many it is to get itself. Lane i says how many member i claimed; all of them must fit.
+  __device__ __forceinline__ int32_t Send(const Parcel& parcel, int32_t by_lane,
+                                          bool to_leader = false) const {
+    const int self = Team::Rank();
+    const int32_t own = __shfl_sync(kAllLanes, by_lane, self);
+    const int32_t earlier = WarpReduce<Add>(LaneId() < self ? by_lane : 0);
+    const int recipient_bits = to_leader ? 0 : BitWidth(Team::Size() - 1);
+    const int rank = Thread() & ((1 << recipient_bits) - 1);
+    const int32_t theirs = __shfl_sync(kAllLanes, by_lane, rank);
+    Entry* to = entries + earlier + (rank > self ? theirs : 0);
+    if (rank != self) {
+#pragma unroll 1
+      for (int32_t i = Thread() >> recipient_bits; i < own; i += kThreads >> recipient_bits) {
+        parcel.Send(rank, to + i, entries[i]);
+      }
+    }
+    return WarpReduce<Add>(by_lane) - own;
+  }
+
+  // Gives every member all the entries.
+  __device__ __forceinline__ void Gather(int32_t by_lane) const {
+    if (Team::Size() == 1) return;
+    const Parcel parcel;
+    parcel.Receive(Send(parcel, by_lane) * sizeof(Entry));
+  }
+};
+
+// How many tokens passed, room or no room.
+struct Claims {
+  int32_t of_list;
+  int32_t of_shorter;
+};
+
+// Ends a crew's pass of Append. Lane i gets the claims of its member i, and later lanes none. A
+// barrier must come before the next pass.
+__device__ __forceinline__ Claims CloseRosters(Crew crew) {
+  int32_t* claimed = Shared().claimed;
+  __syncthreads();
+  const auto take = [&] {
+    const Claims own{claimed[0], claimed[1]};
+    __syncwarp();
+    if (LaneId() == 0) claimed[0] = claimed[1] = 0;
+    return own;
+  };
+  if (crew.size > 1) return PostByMember(take).OwnOr({});
+  const Claims own = Share(Thread() == 0, WarpId() == 0 ? take() : Claims{});
+  return LaneId() == 0 ? own : Claims{};
 }
 
-// Ends a crew's pass of Append; a team's must have been to Shared().list. Returns how many tokens
-// passed, room or no room.
-__device__ __forceinline__ int32_t FinishList(Crew crew) {
-  Workspace& shared = Shared();
-  crew.Sync();
-  int32_t count = shared.claimed;
-  if (crew.size > 1) {
-    const int32_t by_lane = LaneId() < crew.size ? Team::Read(LaneId(), shared.claimed) : 0;
-    count = WarpReduce<Add>(by_lane);
-    CopyOthersEntries(by_lane);
-  }
-  crew.Sync();
-  if (Thread() == 0) shared.claimed = 0;
-  __syncthreads();
+// Ends a crew's pass of Append to one roster, and returns how many tokens passed. If they fit, each
+// member has them all.
+__device__ __forceinline__ int32_t FinishRoster(Crew crew, const Roster& roster) {
+  const Claims claims = CloseRosters(crew);
+  const int32_t by_lane = claims.of_list + claims.of_shorter;
+  const int32_t count = WarpReduce<Add>(by_lane);
+  if (crew.size > 1 && count <= roster.capacity) roster.Gather(by_lane);
   return count;
 }
 
-// Lists the row's tokens that pass the test, all of which are at or above `floor`.
+// Lists this member's tokens of the row that pass the test, all of which are at or above `floor`.
 template <typename Format, typename Test>
-__device__ __forceinline__ int32_t ListFromRow(float floor, Test test) {
+__device__ __forceinline__ void AppendFromRow(float floor, Test test) {
   Source<Format>().ForEach(InBins(), floor, [&](int32_t first_token, const auto& scores) {
-    Append(Shared().list, kListCapacity, first_token, scores, test);
+    Roster::OfList().Append(first_token, scores, test);
   });
-  return FinishList(Crew::OfTeam());
 }
 
 }  // namespace logitd::cuda

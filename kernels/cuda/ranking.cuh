@@ -5,6 +5,7 @@
 
 #include "kernels/api/call.h"
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/candidates.cuh"
 #include "kernels/cuda/cut.cuh"
 #include "kernels/cuda/list.cuh"
 #include "kernels/cuda/sort.cuh"
@@ -59,23 +60,27 @@ __device__ __forceinline__ int32_t Rank(Source<Format> known, int32_t k, float f
     const int32_t part = min(k - done, sorted ? kSortCapacity : kListCapacity);
     const Candidates candidates = known.IsListed()
                                       ? Candidates<Format>{known, floor}
-                                      : FindCandidates<Format>(done + part, floor, highest);
+                                      : FindGathered<Format>(done + part, floor, highest);
     const Cut cut = candidates.TopKCut(done + part, highest);
     const Boundary boundary{cut.score,
                             cut.room > 0 ? FindLastTie(candidates.source, cut) : cut.last_token};
     const auto is_in_part = [&](int32_t token, float score) {
       return boundary.Admits(token, score) && !previous.Admits(token, score);
     };
-    const int32_t listed = candidates.source.IsListed()
-                               ? candidates.source.listed
-                               : min(ListFromRow<Format>(cut.score, is_in_part), kListCapacity);
+    int32_t listed = candidates.source.listed;
+    if (!candidates.source.IsListed()) {
+      AppendFromRow<Format>(cut.score, is_in_part);
+      listed = FinishRoster(Crew::OfTeam(), Roster::OfList());
+      if (listed > part) break;  // The row has changed.
+    }
 
     // Place it.
+    __syncthreads();
     const bool emits = Team::IsLeader();
     ForThreads(listed, [&](int32_t i) {
       const auto [token, score] = shared.list[i];
       if (!is_in_part(token, score)) return;
-      const int32_t place = atomicAdd(&shared.claimed, 1);
+      const int32_t place = atomicAdd(shared.claimed, 1);
       if (place >= part || !emits) return;
       if (sorted) {
         shared.rank_keys[place] = rules::RankKey(score, token);
@@ -83,7 +88,7 @@ __device__ __forceinline__ int32_t Rank(Source<Format> known, int32_t k, float f
         emit(done + place, token, score);
       }
     });
-    const int32_t count = min(FinishList(Crew::OfBlock()), part);
+    const int32_t count = min(FinishRoster(Crew::OfBlock(), Roster::OfList()), part);
     if (sorted && emits) {
       EmitSorted(count, [&](int32_t place, int32_t token, float score) {
         emit(done + place, token, score);

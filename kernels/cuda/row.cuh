@@ -1,8 +1,8 @@
 // One row of scores, and how a member of its team reads it.
 //
-// Most tokens are read as aligned chunks, and a power of two of chunks shares a summary: their
-// highest score. The rest are loose, and read one by one: those before the first chunk, those
-// after the last, and those whose score was edited, which the row's mask hides from the chunks.
+// Most tokens are read as aligned chunks. The rest are loose, and read one by one: those before the
+// first chunk, those after the last, and those whose score was edited, which the row's mask hides
+// from the chunks.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,6 @@
 #include "kernels/cuda/team.cuh"
 #include "kernels/cuda/tuning.h"
 #include "kernels/rules/arrays.h"
-#include "kernels/rules/noise.h"
 #include "kernels/rules/number.h"
 
 namespace logitd::cuda {
@@ -34,22 +33,14 @@ struct Row {
   int32_t length;
   int32_t head;  // Tokens before the first chunk.
   int32_t chunk_count;
-  int32_t span_bits;  // log2 of the chunks under one summary.
 
-  // This member's slice: chunks, in whole summaries, and the tokens outside all chunks that it
+  // This member's slice: chunks, from a multiple of 32, and the tokens outside all chunks that it
   // reads. The first member has those before the chunks, and the last those after.
   int32_t begin;
   int32_t end;
   int32_t own_head;
   int32_t own_edges;
-
-  __device__ int32_t Summaries() const { return (end - begin + (1 << span_bits) - 1) >> span_bits; }
 };
-
-// log2 of the tokens under one summary: a noise group, unless the row is very long.
-__device__ __forceinline__ int SummaryBits(int32_t length) {
-  return max(rules::kGroupBits, __clz(kMaxSummaries - 1) - __clz(max(length - 1, 0)));
-}
 
 template <typename Format>
 __device__ __forceinline__ const void* RowData(const LogitdMatrix& matrix, int64_t row) {
@@ -59,19 +50,15 @@ __device__ __forceinline__ const void* RowData(const LogitdMatrix& matrix, int64
 template <typename Format>
 __device__ __forceinline__ Row MakeRow(const void* data, int32_t length) {
   using Element = typename Format::Element;
-  constexpr int kWidestSpanBits = 8;
-  static_assert((kMaxSummaries << (kWidestSpanBits + F32::kChunkBits)) >= LOGITD_MAX_COLUMNS);
-
   Row row{.data = data, .length = length};
   const auto gap = (0U - static_cast<uint32_t>(reinterpret_cast<uintptr_t>(data))) % 16;
   row.head = min(length, static_cast<int32_t>(gap / sizeof(Element)));
   row.chunks = reinterpret_cast<const uint4*>(static_cast<const Element*>(data) + row.head);
   row.chunk_count = (length - row.head) >> Format::kChunkBits;
-  row.span_bits = SummaryBits(length) - Format::kChunkBits;
 
-  const int32_t spans = (row.chunk_count + (1 << kWidestSpanBits) - 1) >> kWidestSpanBits;
+  const int32_t runs = (row.chunk_count + 31) >> 5;
   const auto start_of = [&](int rank) {
-    return min(row.chunk_count, ((spans * rank) >> (31 - __clz(Team::Size()))) << kWidestSpanBits);
+    return min(row.chunk_count, ((runs * rank) >> (31 - __clz(Team::Size()))) << 5);
   };
   row.begin = start_of(Team::Rank());
   row.end = start_of(Team::Rank() + 1);
@@ -91,25 +78,33 @@ __device__ __forceinline__ const typename Format::Element* Elements(const Row& r
   return static_cast<const typename Format::Element*>(row.data);
 }
 
-// Bit i says whether the row's mask allows a chunk's token i.
-template <typename Format>
-__device__ __forceinline__ uint32_t MaskOfChunk(const Row& row, int32_t id) {
-  const rules::RowMask& mask = row.overlay.mask;
-  const int32_t token = FirstToken<Format>(row, id);
-  const int32_t word = token >> 5;
-  const bool straddles = (token & 31) + Format::kPerChunk > 32;
-  return __funnelshift_r(LoadOrZero(mask.words + word, word < mask.width),
-                         LoadOrZero(mask.words + word + 1, straddles && word + 1 < mask.width),
-                         token);
-}
+// Bit i of Bits() says whether a mask allows token first + i. Constructing it only starts the
+// loads.
+class MaskWindow {
+ public:
+  MaskWindow() = default;
+  __device__ MaskWindow(const rules::RowMask& mask, int32_t first) : first_(first) {
+    const int32_t word = first >> 5;
+    low_ = LoadOrZero(mask.words + word, word < mask.width);
+    high_ = LoadOrZero(mask.words + word + 1, word + 1 < mask.width);
+  }
+
+  __device__ uint32_t Bits() const { return __funnelshift_r(low_, high_, first_); }
+
+ private:
+  int32_t first_ = 0;
+  uint32_t low_ = 0;
+  uint32_t high_ = 0;
+};
 
 // Turns logits into scores; masked tokens become -inf. A row has a mask or a flip, never both.
+// Byte i of `allowed` is the mask of chunk i.
 template <typename Format, int N>
-__device__ __forceinline__ void ApplyOverlay(const Overlay& overlay, const uint32_t (&allowed)[N],
+__device__ __forceinline__ void ApplyOverlay(const Overlay& overlay, uint32_t allowed,
                                              Chunk (&chunks)[N]) {
   if (overlay.mask.present) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) Format::Keep(allowed[i], chunks[i]);
+    for (int i = 0; i < N; ++i) Format::Keep(allowed >> (8 * i), chunks[i]);
   } else if (overlay.flip != 0) {
 #pragma unroll
     for (Chunk& chunk : chunks) {
@@ -123,6 +118,18 @@ template <typename Format>
 __device__ __forceinline__ void Unpack(const Chunk& chunk, float (&scores)[Format::kPerChunk]) {
 #pragma unroll
   for (int i = 0; i < Format::kPerChunk; ++i) scores[i] = Format::Score(chunk, i);
+}
+
+// Bit i is test(first_token + i, scores[i]).
+template <int N, typename Test>
+__device__ __forceinline__ uint32_t Choose(int32_t first_token, const float (&scores)[N],
+                                           Test test) {
+  uint32_t chosen = 0;
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (test(first_token + i, scores[i])) chosen |= 1U << i;
+  }
+  return chosen;
 }
 
 // -inf for a token that is masked or edited.
@@ -154,6 +161,12 @@ __device__ __forceinline__ Entry EdgeEntry(const Row& row, int32_t i) {
   const int32_t token =
       i < row.own_head ? i : FirstToken<Format>(row, row.chunk_count) + i - row.own_head;
   return {token, UneditedScore<Format>(row, token)};
+}
+
+// This thread's token outside the chunks; one that is forbidden if it has none.
+template <typename Format>
+__device__ __forceinline__ Entry OwnEdge(const Row& row, int thread) {
+  return thread < row.own_edges ? EdgeEntry<Format>(row, thread) : Entry{-1, -rules::kInfinity};
 }
 
 // Takes the first of several values. A loop on this holds its body once, and so stays in the

@@ -23,10 +23,11 @@ struct Reading {
   int32_t status;
 };
 
+// Follows StartRow.
 template <typename Format>
-__device__ __forceinline__ Reading ReadForSampling(const SampleJob& job, const Slot& slot) {
-  if (job.batch.positions > 0) AdmitKernelBehind();
-  const Row row = OpenRow<Format>(job.batch, job.fields, slot, [&](const Plan& plan) {
+__device__ __forceinline__ Reading ReadForSampling(const SampleJob& job, const Slot& slot,
+                                                   Row row) {
+  MakePlan(job.batch, job.fields, slot, row, [&](const Plan& plan) {
     return rules::DrawsFault(plan.fields[kDraws], job.draws) == nullptr &&
            plan.Wishes().Fault(job.details) == nullptr;
   });

@@ -27,7 +27,7 @@ __device__ __forceinline__ int32_t Finish(const SampleJob& job, const Slot& slot
   const bool wants_logprobs = WantsLogprobs(job.details, wishes, slot.owner);
 
   // Truncate. Only a single draw can do without top-p's cut.
-  Truncation<Format> truncation(reading.overview);
+  Truncation<Format, Use::kAnything> truncation(reading.overview);
   const bool needs_cut = draws > 1 || tests_draft || wants_kept_set ||
                          (wants_logprobs && wishes.mode == LOGITD_LOGPROBS_PROCESSED);
   if (needs_cut) truncation.ApplyTopP();
@@ -58,11 +58,9 @@ __device__ __forceinline__ int32_t Finish(const SampleJob& job, const Slot& slot
 template <typename Format>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     FullSampleKernel(const __grid_constant__ SampleJob job) {
-  WaitForInputs(job.batch);
-  Boards::Open();
-  const Slot slot = FindSlot(job.batch);
+  const Slot slot = OpenSlot(job.batch);
   if (slot.row < 0) return;
-  const Reading reading = ReadForSampling<Format>(job, slot);
+  const Reading reading = ReadForSampling<Format>(job, slot, StartRow<Format>(job.batch, slot));
 
   if (Team::IsLeader()) ClearDetails(job.details, job.draws, slot.index, 1);
   const auto draws = static_cast<int32_t>(Shared().plan.fields[kDraws]);
@@ -70,7 +68,6 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
       ListsTokens(job.details.logprob_token_ids, slot.owner, job.batch.vocabulary)
           ? Finish<Format>(job, slot, reading, draws)
           : LOGITD_ROW_INVALID;
-  Crew::OfTeam().Sync();
   if (!Team::IsLeader()) return;
 
   const bool has_failed = status != LOGITD_ROW_OK && status != kDraftRejected;

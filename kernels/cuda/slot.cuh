@@ -30,9 +30,13 @@ __device__ __forceinline__ int64_t FirstRowOfChain(const LogitdLists& drafts, in
   return static_cast<int64_t>(Reduce<Add>(Crew::OfBlock(), rows));
 }
 
+__device__ __forceinline__ int64_t SlotIndex(const Batch& batch) {
+  return batch.first_slot + Team::Index();
+}
+
 __device__ __forceinline__ Slot FindSlot(const Batch& batch) {
-  const int64_t index = batch.first_slot + Team::Index();
-  if (batch.positions == 0) {
+  const int64_t index = SlotIndex(batch);
+  if (batch.positions == 0) [[likely]] {
     return {index, static_cast<int32_t>(index), static_cast<int32_t>(index), 0};
   }
   const auto chain = static_cast<int32_t>(index / batch.positions);
@@ -47,6 +51,16 @@ __device__ __forceinline__ Slot FindSlot(const Batch& batch) {
 // the call's inputs, so then only the overlay is still to come.
 __device__ __forceinline__ void WaitForInputs(const Batch& batch) {
   if (batch.edits.data == nullptr) WaitForKernelAhead();
+}
+
+// How a kernel of slots begins. Unless they are in chains, it need not yet wait for its inputs.
+__device__ __forceinline__ Slot OpenSlot(const Batch& batch) {
+  OpenBlock();
+  if (batch.positions > 0) [[unlikely]] {
+    WaitForInputs(batch);
+    AdmitKernelBehind();
+  }
+  return FindSlot(batch);
 }
 
 // This team's part of the EditScratch.

@@ -35,7 +35,7 @@ __device__ __forceinline__ bool PlaceByBins(const uint64_t (&keys)[kKeysPerThrea
   const float highest = rules::FromOrderKey(ends.of[0]);
   const float bins_per_score = kBins / (highest - rules::FromOrderKey(~ends.of[1]));
   const auto bin_of = [&](int i) {
-    const float score = rules::FromOrderKey(static_cast<uint32_t>(keys[i] >> 32));
+    const float score = rules::ScoreOfRankKey(keys[i]);
     return static_cast<int>(fminf(fmaxf((highest - score) * bins_per_score, 0), kBins - 1));
   };
   if (!(bins_per_score > 0 && bins_per_score < rules::kInfinity)) return false;
@@ -109,7 +109,7 @@ __device__ __forceinline__ void EmitSorted(int32_t count, Emit emit) {
   SortRankKeys(count);
   ForThreads(count, [&](int32_t place) {
     const uint64_t key = Shared().rank_keys[place];
-    emit(place, rules::TokenOfRankKey(key), rules::FromOrderKey(static_cast<uint32_t>(key >> 32)));
+    emit(place, rules::TokenOfRankKey(key), rules::ScoreOfRankKey(key));
   });
   __syncthreads();
 }

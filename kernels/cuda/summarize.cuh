@@ -10,24 +10,17 @@
 #include "kernels/cuda/intrinsics.cuh"
 #include "kernels/cuda/landing.cuh"
 #include "kernels/cuda/row.cuh"
+#include "kernels/cuda/summaries.cuh"
 #include "kernels/cuda/team.cuh"
 #include "kernels/cuda/workspace.cuh"
 #include "kernels/rules/number.h"
 
 namespace logitd::cuda {
 
-inline constexpr int kTileSlots = decltype(InList())::kSlots;
-
-// Starts the first loads of ReadRow, which need no more of the overlay than its flip.
-template <typename Format>
-__device__ __forceinline__ void StartReading(const Row& row) {
-  Tiles<Format, decltype(InList())>(InList()).Start(row, row.begin, EveryChunk{});
-}
-
 // 1 / (T ln 2), or NaN where f32 is too narrow for it: NaN makes an estimate decide nothing.
 __device__ __forceinline__ float RoughRate(float temperature) {
   const bool is_ordinary = temperature >= 0x1p-60F && temperature <= 0x1p60F;
-  return is_ordinary ? static_cast<float>(1 / rules::kLn2) / temperature : NAN;
+  return is_ordinary ? __fdividef(static_cast<float>(1 / rules::kLn2), temperature) : NAN;
 }
 
 // Of some tokens: their highest score, NaN if any is, and roughly their weight relative to it.
@@ -70,12 +63,8 @@ class Tally {
     weight_ += part.rough_weight * Relative(part.highest);
   }
 
-  __device__ Overview OfWarp() {
-    highest_ = WarpHighest(highest_);
-    if (rate_ == 0) return {highest_, 0};
-    Rebase();
-    return {highest_, WarpReduce<cuda::Add>(weight_)};
-  }
+  __device__ float highest() const { return highest_; }
+  __device__ float weight() const { return weight_; }
 
  private:
   __device__ float Relative(float score) const { return RoughExp2((score - base_) * rate_); }
@@ -95,77 +84,48 @@ __device__ __forceinline__ void ForbidNans(Chunk& chunk) {
   Format::Keep(numbers, chunk);
 }
 
-// Floats order as signed integers when positive, and the other way round as unsigned when negative.
-__device__ __forceinline__ void AtomicRaise(float& highest, float score) {
-  const uint32_t bits = __float_as_uint(score);
-  if (static_cast<int32_t>(bits) >= 0) {
-    atomicMax(reinterpret_cast<int32_t*>(&highest), static_cast<int32_t>(bits));
-  } else {
-    atomicMin(reinterpret_cast<uint32_t*>(&highest), bits);
-  }
-}
-
-// Takes the highest score of each of a thread's chunks, which are kThreads apart.
-template <typename Format>
-__device__ __forceinline__ void StoreSummaries(const Row& row, int32_t first_id,
-                                               float (&highest)[kTileSlots]) {
-  constexpr int kGroupSpanBits = rules::kGroupBits - Format::kChunkBits;
-#pragma unroll
-  for (int distance = 1; distance < (1 << kGroupSpanBits); distance *= 2) {
-#pragma unroll
-    for (float& own : highest) own = MaxOrNan(own, __shfl_xor_sync(kAllLanes, own, distance));
-  }
-  // A group's first lanes store one each.
-  const int i = LaneId() & ((1 << kGroupSpanBits) - 1);
-  const int32_t id = first_id - i + i * kThreads;
-  if (i >= kTileSlots || id >= row.end) return;
-  float own = highest[0];
-#pragma unroll
-  for (int j = 1; j < kTileSlots; ++j) own = i == j ? highest[j] : own;
-  float& summary = Shared().summaries[(id - row.begin) >> row.span_bits];
-  if (row.span_bits == kGroupSpanBits) {
-    summary = own;
-  } else {
-    AtomicRaise(summary, own);
-  }
-}
-
 struct LeaveChunk {
-  __device__ void operator()(int32_t /*id*/, Chunk& /*chunk*/) const {}
+  __device__ void operator()(int32_t /*id*/, const Chunk& /*chunk*/) const {}
 };
 
-// Follows StartReading. `on_chunk` sees each chunk first, as VisitSlice would show it.
-// NaN is an error, unless kNanIsForbidden makes it count as -inf.
+// An Overview as it travels, with the lowest of some threads' highest scores.
+struct Report {
+  uint32_t highest;  // Order keys.
+  uint32_t lowest;
+  float rough_weight;
+
+  __device__ __forceinline__ Report OfWarp(float rate) const {
+    Report all{WarpReduce<Highest>(highest), WarpReduce<Lowest>(lowest), 0};
+    if (rate == 0) return all;
+    const float base = fmaxf(rules::FromOrderKey(all.highest), rules::kLowest);
+    all.rough_weight =
+        WarpReduce<Add>(rough_weight * RoughExp2((rules::FromOrderKey(highest) - base) * rate));
+    return all;
+  }
+};
+
+// Follows StartReading. `on_chunk` sees each chunk first, as VisitSlice would show it. NaN is an
+// error, unless kNanIsForbidden makes it count as -inf.
 template <typename Format, bool kNanIsForbidden = false, typename OnChunk = LeaveChunk>
 __device__ __forceinline__ Overview ReadRow(const Row& row, float rate, OnChunk on_chunk = {}) {
   Workspace& shared = Shared();
-  if (Thread() == 0) {
-    shared.row = row;
-    shared.claimed = 0;
-  }
-  if (row.span_bits + Format::kChunkBits > rules::kGroupBits) {
-    ForThreads(row.Summaries(), [&](int32_t i) { shared.summaries[i] = -rules::kInfinity; });
-    __syncthreads();
-  }
-  const bool has_edge = Thread() < row.own_edges;
-  const Entry edge = has_edge ? EdgeEntry<Format>(row, Thread()) : Entry{};
+  const Entry edge = OwnEdge<Format>(row, Thread());
+  KeepRow(row);
 
   // The chunks.
   Tally tally(rate);
+  Summarizer<Format> summarizer(row);
   Chunk peaks[kPeakChunks<Format>];
 #pragma unroll
   for (Chunk& peak : peaks) peak = ChunkOf(Format::kMinusInfinity);
-  const Tiles<Format, decltype(InList())> tiles(InList());
-  tiles.ForEach(row, EveryChunk{}, [&](int32_t first_id, Chunk(&chunks)[kTileSlots]) {
-    float highest[kTileSlots];
+  ForEachTile<Format>(row, [&](int32_t first_id, Chunk(&chunks)[kTileSlots]) {
 #pragma unroll
     for (int i = 0; i < kTileSlots; ++i) {
       on_chunk(first_id + i * kThreads, chunks[i]);
       if (kNanIsForbidden && isnan(Format::HighestOrNan(chunks[i]))) ForbidNans<Format>(chunks[i]);
       Format::Raise(peaks[i % kPeakChunks<Format>], chunks[i]);
-      highest[i] = Format::HighestOrNan(chunks[i]);
-      tally.Raise(highest[i]);
     }
+    tally.Raise(summarizer.Add(chunks));
     if (rate != 0) {
       tally.Rebase();
 #pragma unroll
@@ -175,7 +135,6 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, float rate, OnChunk 
         tally.Weigh(scores);
       }
     }
-    StoreSummaries<Format>(row, first_id, highest);
   });
 #pragma unroll
   for (int i = 0; i < kPeakChunks<Format>; ++i) shared.peaks[i][Thread()] = peaks[i];
@@ -186,18 +145,20 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, float rate, OnChunk 
     loose_peak = fmaxf(loose_peak, score[0]);
     tally.Add({kNanIsForbidden ? loose_peak : score[0], 1});
   };
-  if (has_edge) {
+  if (Thread() < row.own_edges) {
     shared.edges[Thread()] = edge;
     add_loose(edge.token, {edge.score});
   }
   VisitEdits(row.overlay, Thread(), add_loose);
   shared.loose_peaks[Thread()] = loose_peak;
 
-  return Exchange(Crew::OfTeam(), tally.OfWarp(), [rate](const Posts<Overview>& posts) {
-    Tally whole(rate);
-    posts.ForOwn([&](const Overview& part) { whole.Add(part); });
-    return whole.OfWarp();
+  const uint32_t key = rules::OrderKey(tally.highest());
+  const Report own{key, tally.highest() >= rules::kLowest ? key : ~0U, tally.weight()};
+  const Report all = Exchange(Crew::OfTeam(), own.OfWarp(rate), [rate](const Posts<Report>& posts) {
+    return posts.OwnOr({rules::OrderKey(-rules::kInfinity), ~0U, 0}).OfWarp(rate);
   });
+  if (Thread() == 0) shared.lowest_peak = rules::FromOrderKey(all.lowest);
+  return {rules::FromOrderKey(all.highest), all.rough_weight};
 }
 
 }  // namespace logitd::cuda

@@ -5,6 +5,7 @@
 
 #include "kernels/api/call.h"
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/grid.h"
 #include "kernels/cuda/row.cuh"
 #include "kernels/cuda/team.cuh"
 #include "kernels/rules/arrays.h"
@@ -25,8 +26,7 @@ __device__ __forceinline__ int64_t SequenceOf(const LogitdTopKCall& call, int32_
     int32_t total = 0;
     const int32_t first_row = earlier_rows + BlockPrefixSum(repeats, total);
     earlier_rows += total;
-    if (row < earlier_rows)
-      return Share(Crew::OfBlock(), row >= first_row && row < first_row + repeats, sequence);
+    if (row < earlier_rows) return Share(row >= first_row && row < first_row + repeats, sequence);
     __syncthreads();
   }
   return -1;
@@ -36,14 +36,29 @@ __device__ __forceinline__ int64_t SequenceOf(const LogitdTopKCall& call, int32_
 template <typename Format>
 class TopKRow {
  public:
+  // Starts the first read, as soon as the row's length is known.
   __device__ __forceinline__ explicit TopKRow(const LogitdTopKCall& call) : call_(call) {
+    OpenBlock();
+    int64_t sequence = Team::Index();
+    int64_t length = call.scores.columns;
+    if (call.lengths.data != nullptr || call.repeats.data != nullptr) [[unlikely]] {
+      WaitForKernelAhead();
+      sequence = SequenceOf(call, Team::Index());
+      length = sequence < 0 ? 0 : rules::SelectionFor(call, Team::Index(), sequence).length;
+      if (length < 0 || length > call.scores.columns) length = 0;
+    }
+    row_ =
+        MakeRow<Format>(RowData<Format>(call.scores, Team::Index()), static_cast<int32_t>(length));
+    row_.overlay.flip = call.lowest_first ? Format::kSigns : 0;
+    Mail::AwaitTeam();
     WaitForKernelAhead();
-    const int64_t sequence = SequenceOf(call, Team::Index());
+    StartReading<Format>(row_);
+
     if (sequence < 0) return;
     const rules::Selection selection = rules::SelectionFor(call, Team::Index(), sequence);
     if (selection.Fault(call) != nullptr) return;
-    length_ = static_cast<int32_t>(selection.length);
-    k_ = min(static_cast<int32_t>(selection.k), length_);
+    is_valid_ = true;
+    k_ = min(static_cast<int32_t>(selection.k), row_.length);
     if (selection.has_threshold) {
       const float threshold = Sign() * selection.threshold;
       floor_ = threshold < rules::kInfinity ? rules::NextAbove(threshold) : NAN;
@@ -54,11 +69,7 @@ class TopKRow {
   // The lowest score that may be chosen; NaN if none may.
   __device__ float floor() const { return floor_; }
 
-  __device__ __forceinline__ Row Open() const {
-    Row row = MakeRow<Format>(RowData<Format>(call_.scores, Team::Index()), max(length_, 0));
-    row.overlay.flip = call_.lowest_first ? Format::kSigns : 0;
-    return row;
-  }
+  __device__ const Row& row() const { return row_; }
 
   __device__ __forceinline__ void Emit(int32_t place, int32_t token, float score) const {
     call_.indices[Start() + place] = token;
@@ -76,9 +87,9 @@ class TopKRow {
       if (call_.values != nullptr) call_.values[Start() + found + i] = Sign() * -rules::kInfinity;
     });
     if (Thread() != 0) return;
-    call_.statuses[Team::Index()] = length_ < 0 ? LOGITD_ROW_INVALID
-                                    : has_nan   ? LOGITD_ROW_NAN
-                                                : LOGITD_ROW_OK;
+    call_.statuses[Team::Index()] = !is_valid_ ? LOGITD_ROW_INVALID
+                                    : has_nan  ? LOGITD_ROW_NAN
+                                               : LOGITD_ROW_OK;
   }
 
  private:
@@ -86,9 +97,15 @@ class TopKRow {
   __device__ int64_t Start() const { return Team::Index() * call_.width; }
 
   const LogitdTopKCall& call_;
-  int32_t length_ = -1;  // For an invalid row.
+  Row row_;
+  bool is_valid_ = false;
   int32_t k_ = 0;
   float floor_ = -rules::kInfinity;
 };
+
+inline Shape ShapeOf(const LogitdTopKCall& call) {
+  const LogitdMatrix& scores = call.scores;
+  return ShapeOf(scores.rows, scores.columns * rules::ElementBytes(scores.dtype));
+}
 
 }  // namespace logitd::cuda

@@ -1,17 +1,19 @@
 // Applies a row's filters, and draws from what they keep.
 //
-// Top-p's cut costs a weighted histogram of the whole row, and one draw rarely needs it: the winner
-// of a larger set is the winner of the kept set whenever it is kept. So the draw comes first, and a
-// rough sum tells whether top-p keeps its winner. If not, the draw is repeated above that score.
+// One draw rarely needs the exact cut of top-p or of a large top-k: the winner of a larger set is
+// the winner of the kept set whenever it is kept. So the draw comes first, and a rough sum or a
+// count tells whether its winner is kept. If not, the draw is repeated above that score.
 #pragma once
 
 #include <cstdint>
 
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/candidates.cuh"
 #include "kernels/cuda/cut.cuh"
 #include "kernels/cuda/draw.cuh"
 #include "kernels/cuda/few.cuh"
 #include "kernels/cuda/summarize.cuh"
+#include "kernels/cuda/totals.cuh"
 #include "kernels/cuda/visit.cuh"
 #include "kernels/cuda/workspace.cuh"
 #include "kernels/rules/cuts.h"
@@ -62,29 +64,37 @@ __device__ __noinline__ Judgement JudgeByTopP(float score, float floor, float hi
   return {above > target + doubt ? Verdict::kDropped : Verdict::kTooClose, total};
 }
 
-// kDraws says that DrawToken will be called, and that the overview has the row's rough weight if
-// top-p weighs the whole row.
-template <typename Format, bool kDraws = true>
+// To draw, the overview must have the row's rough weight if top-p weighs the whole row.
+enum class Use { kCut, kOneDraw, kAnything };
+
+template <typename Format, Use kUse>
 class Truncation {
  public:
-  // Applies top-k and min-p, and top-p too where that is cheap.
+  // Applies min-p, and the other filters where that is cheap or the use needs it.
   __device__ __forceinline__ explicit Truncation(const Overview& overview)
       : highest_(overview.highest), cut_(overview.highest) {
     const Plan& plan = Shared().plan;
     if (plan.is_greedy) return;
+    const rules::Filters filters = plan.Filters();
     float top_k_cut = rules::kLowest;
     if (plan.top_k > 0) {
-      const Candidates candidates = FindCandidates<Format>(plan.top_k, rules::kLowest, highest_);
+      const bool may_defer = kUse == Use::kOneDraw && !filters.HasTopP();
+      const Candidates candidates =
+          kUse == Use::kAnything
+              ? FindGathered<Format>(plan.top_k, rules::kLowest, highest_)
+              : FindCandidates<Format>(plan.top_k, rules::kLowest, highest_, may_defer);
       source_ = candidates.source;
-      if (source_.listed > 0 && source_.listed <= kShortlistCapacity && !plan.weighs_whole_row) {
-        const Finished finished = FinishFew<kDraws>(source_.listed, highest_);
+      const bool is_few =
+          !source_.is_split && source_.listed > 0 && source_.listed <= kShortlistCapacity;
+      if (is_few && !plan.weighs_whole_row) {
+        const Finished finished = FinishFew<kUse != Use::kCut>(source_.listed, highest_);
         cut_ = finished.cut;
         first_token_ = finished.token;
         return;
       }
-      top_k_cut = candidates.TopKCut(plan.top_k, highest_).score;
+      top_k_is_open_ = may_defer;
+      top_k_cut = may_defer ? candidates.floor : candidates.TopKCut(plan.top_k, highest_).score;
     }
-    const rules::Filters filters = plan.Filters();
     const float min_p_cut = rules::MinPCut(plan.min_p_reach, highest_);
     cut_ = fmaxf(top_k_cut, min_p_cut);
     top_p_floor_ = rules::TopPFloor(filters, top_k_cut, min_p_cut);
@@ -115,7 +125,12 @@ class Truncation {
 #pragma unroll 1
     for (int redraws = 0;; ++redraws) {
       const Winner winner = Draw(source_, cut_, PlainOdds{}, {highest_, purpose, draw});
-      if (!top_p_is_open_ || winner.token < 0 || winner.score >= highest_) return winner.token;
+      if (winner.token < 0 || winner.score >= highest_) return winner.token;
+      if (kUse == Use::kOneDraw && top_k_is_open_) {
+        if (IsInTopK(winner.score, redraws == kMaxRedraws)) return winner.token;
+        continue;
+      }
+      if (!top_p_is_open_) return winner.token;
       const auto [verdict, total] =
           JudgeByTopP<Format>(winner.score, top_p_floor_, highest_, rough_total_);
       rough_total_ = total;
@@ -126,12 +141,26 @@ class Truncation {
   }
 
  private:
+  // If not, raises the cut past that score or, as a last resort, all the way.
+  __device__ __forceinline__ bool IsInTopK(float score, bool is_last_resort) {
+    const int32_t k = Shared().plan.top_k;
+    if (TotalCount(source_, rules::NextAbove(score)) < k) return true;
+    cut_ = rules::NextAbove(score);
+    if (is_last_resort) {
+      source_ = {};
+      cut_ = FindCut(source_, cut_, highest_, ByCount{static_cast<uint32_t>(k)}).score;
+      top_k_is_open_ = false;
+    }
+    return false;
+  }
+
   float highest_;
   float cut_;
   Source<Format> source_;
   int32_t first_token_ = -1;
   float top_p_floor_ = rules::kLowest;
   float rough_total_ = 0;
+  bool top_k_is_open_ = false;
   bool top_p_is_open_ = false;
 };
 

@@ -14,31 +14,41 @@ inline constexpr int kLoadsInFlight = 4;
 
 // A team is a cluster of blocks that share the reading of one row.
 inline constexpr int kMaxTeam = 8;
-inline constexpr int kMinBytesPerBlock = 8 << 10;
-// Beyond one block a multiprocessor, the members' common work costs more than they save.
-inline constexpr int kTeamBlocksPerMultiprocessor = 1;
-inline constexpr int kStrandedTeams = 2;
+inline constexpr int kMinBytesPerBlock = 6 << 10;
 
-// Shared memory, about 95 KB in all.
-inline constexpr int kMaxSummaries = 4096;
+// What a member of a team asks of L2 at once, beyond the tile that it loads.
+inline constexpr int kPrefetchedBytes = 128 << 10;
+
+// Shared memory. A larger workspace, with 7 KB beside it, would halve the L1 cache.
+inline constexpr int kMaxWorkspaceBytes = 91 << 10;
+inline constexpr int kMaxSummaries = 8192;
+inline constexpr int kMaxSiftedByWarp = 256;
 inline constexpr int kListCapacity = 4096;
 inline constexpr int kShortlistCapacity = 128;
 inline constexpr int kBins = 2048;
 inline constexpr int kSortCapacity = 2048;
 inline constexpr int kMaxKeysInBin = 48;
 
-// The tokens that a block holds of a row for TopK, and the fewest that are worth a block.
-inline constexpr int kResidentTokens = 20 << 10;
-inline constexpr int kMinResidentTokens = 6 << 10;
+// A top-k is first bounded in these bins, each round within one bin of the last.
+inline constexpr int kCoarseBins = 128;
+inline constexpr int kMaxCoarseRounds = 3;
+inline constexpr float kWidestCoarseSpan = 4096;
+
+// A draw tries every token of so few chunks rather than rule them out by their noise.
+inline constexpr int kFewContenders = 128;
+
+// TopK counts every token in these bins, and compares up to so many of the last bin one by one.
+inline constexpr int kFineBins = 8192;
+inline constexpr int kMaxCloseCalls = 512;
 
 // Cycles that the second block on a multiprocessor waits, for each 256 bytes of a row, when more
 // rows will follow. Out of step, one block reads while the other finishes.
 inline constexpr int kStaggerCycles = 20;
 
-// Tokens that a block would rather try one by one than rule out by their noise.
-inline constexpr int kFewContenders = 1536;
+// Filter writes a row twice, first as it reads, if top-k keeps under one token in so many.
+inline constexpr int kTokensPerKept = 64;
 
-// Top-p redraws after which finding its exact cut is the cheaper way.
+// Redraws after which finding the exact cut is the cheaper way.
 inline constexpr int kMaxRedraws = 16;
 
 // Scratch for edits is reused from launch to launch, to stay under a tenth of the logits. It may

@@ -9,6 +9,7 @@
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/landing.cuh"
 #include "kernels/cuda/row.cuh"
+#include "kernels/cuda/summaries.cuh"
 #include "kernels/cuda/team.cuh"
 #include "kernels/cuda/workspace.cuh"
 
@@ -19,85 +20,105 @@ __device__ constexpr int CountOf(const float (&/*scores*/)[N]) {
   return N;
 }
 
-// Visits this member's chunks under each summary that wanted(first_token, highest) accepts.
-template <typename Format, typename Slots, typename Wanted, typename Visit>
-__device__ __forceinline__ void VisitChunks(Slots landing, Wanted wanted, Visit visit) {
-  Workspace& shared = Shared();
-  const Row& row = shared.row;
-  const int32_t begin = row.begin;
-  const int span_bits = row.span_bits;
-  uint16_t* sifted = shared.sifted[WarpId()];
-
-  // Sift. Neighbouring summaries go to different warps, since likely tokens come in runs, and a
-  // warp's lanes to different banks.
-  const int own = 32 * ((WarpId() + LaneId()) % kWarps) + LaneId();
-  const int32_t summaries = row.Summaries();
-  int count = 0;
-#pragma unroll 1
-  for (int32_t base = 0; base < summaries; base += kThreads) {
-    const int32_t index = min(base + own, summaries - 1);
-    const int32_t first_token = FirstToken<Format>(row, begin + (index << span_bits));
-    const bool is_wanted = wanted(first_token, shared.summaries[index]) && base + own < summaries;
-    const uint32_t lanes = __ballot_sync(kAllLanes, is_wanted);
-    if (is_wanted)
-      sifted[count + __popc(lanes & ((1U << LaneId()) - 1))] = static_cast<uint16_t>(index);
-    count += __popc(lanes);
-  }
-  __syncwarp();
-
-  // Visit each chunk while the next ones load.
+// Visits this warp's chunks id_at(0) to id_at(count - 1), each while the next ones load.
+template <typename Format, typename Slots, typename IdAt, typename Visit>
+__device__ __forceinline__ void VisitInTurn(Slots landing, int count, IdAt id_at, Visit visit) {
+  const Row& row = Shared().row;
   const int32_t end = row.end;
-  const int chunk_count = count << span_bits;
-  const auto id_at = [&](int at) {
-    return begin + (sifted[at >> span_bits] << span_bits) + (at & ((1 << span_bits) - 1));
-  };
   const uint4* chunks = row.chunks;
   const auto start = [&](int slot, int at) {
-    if (at < chunk_count) {
-      const int32_t id = id_at(at);
-      landing.Start(slot, chunks + id, id < end);
-    }
+    const int32_t id = at < count ? id_at(at) : end;
+    landing.Start(slot, chunks + id, id < end);
     EndCopyGroup();
+    return id;
   };
-  if (count == 0) return;
+  int32_t coming[Slots::kSlots];
 #pragma unroll
-  for (int slot = 0; slot < Slots::kSlots; ++slot) start(slot, LaneId() + 32 * slot);
+  for (int slot = 0; slot < Slots::kSlots; ++slot) coming[slot] = start(slot, LaneId() + 32 * slot);
   const int32_t head = row.head;
   const bool has_overlay = row.overlay.mask.present || row.overlay.flip != 0;
 #pragma unroll 1
-  for (int at = LaneId(); at < chunk_count; at += 32) {
+  for (int at = LaneId(); at < count; at += 32) {
     const int slot = (at >> 5) % Slots::kSlots;
-    const int32_t id = id_at(at);
-    uint32_t allowed[] = {0};
-    if (has_overlay) allowed[0] = MaskOfChunk<Format>(row, id);
+    const int32_t id = Pop(coming);
+    const int32_t first_token = head + (id << Format::kChunkBits);
+    MaskWindow window;
+    if (has_overlay) window = {row.overlay.mask, first_token};
     WaitForCopyGroups<Slots::kSlots - 1>();
     Chunk chunk[] = {landing[slot]};
-    start(slot, at + 32 * Slots::kSlots);
-    if (has_overlay) ApplyOverlay<Format>(row.overlay, allowed, chunk);
+    coming[Slots::kSlots - 1] = start(slot, at + 32 * Slots::kSlots);
+    if (has_overlay) ApplyOverlay<Format>(row.overlay, window.Bits(), chunk);
     float scores[Format::kPerChunk];
     Unpack<Format>(chunk[0], scores);
-    if (id < end) visit(head + (id << Format::kChunkBits), scores);
+    if (id < end) visit(first_token, scores);
   }
-  __syncwarp();
+}
+
+// Visits this member's chunks whose summary reaches floor_from(token), which may rise with the
+// token.
+template <typename Format, typename Slots, typename FloorFrom, typename Visit>
+__device__ __forceinline__ void VisitChunks(Slots landing, FloorFrom floor_from, Visit visit) {
+  static_assert(kMaxSiftedByWarp >= 32 * Summaries::kPerOctet);
+  const Row& row = Shared().row;
+  const Summaries summaries(row);
+  const int32_t octets = summaries.Octets();
+  uint16_t* sifted = Shared().sifted[WarpId()];
+  const bool takes_all = floor_from(row.length) <= rules::kLowest && !row.overlay.mask.present;
+  // Neighbours go to different warps, since likely tokens come in runs, and a warp's lanes to
+  // different banks.
+  const int32_t own = 32 * ((WarpId() + LaneId()) % kWarps) + LaneId();
+  int32_t base = takes_all ? octets : 0;
+#pragma unroll 1
+  do {
+    int count = 0;
+#pragma unroll 1
+    for (; base < octets; base += kThreads) {
+      const int32_t first = (base + own) * Summaries::kPerOctet;
+      const float floor = floor_from(FirstToken<Format>(row, summaries.ChunkUnder(first, 0)));
+      const uint32_t chosen = base + own < octets ? summaries.Reaching(base + own, floor) : 0;
+      if (!__any_sync(kAllLanes, chosen != 0)) continue;
+      const int reached = count + WarpRunningSum(__popc(chosen));
+      const int total = __shfl_sync(kAllLanes, reached, 31);
+      if (total > kMaxSiftedByWarp) break;
+      ListBits(chosen, first, sifted + reached - __popc(chosen));
+      count = total;
+    }
+    count <<= summaries.span_bits();
+    if (takes_all) count = (row.end - row.begin + kThreads - 1) / kThreads * 32;
+    if (count == 0) break;
+    __syncwarp();
+    VisitInTurn<Format>(
+        landing, count,
+        [&, first = row.begin + Thread()](int at) {
+          return takes_all ? first + (at & ~31) * kWarps
+                           : summaries.ChunkUnder(sifted[at >> summaries.span_bits()], at);
+        },
+        visit);
+    __syncwarp();
+  } while (base < octets);
 }
 
 // Where the tokens that still matter are: in the row, of which each member has a part, or in the
-// list, of which each has a copy in an order of its own.
+// list. Each member has a copy of that in an order of its own or, if it is split, its own tokens.
 template <typename Format>
 struct Source {
   int32_t listed = -1;
+  bool is_split = false;
 
   __device__ bool IsListed() const { return listed >= 0; }
   // Whose visits add up to one of each token.
-  __device__ Crew crew() const { return IsListed() ? Crew::OfBlock() : Crew::OfTeam(); }
+  __device__ Crew crew() const {
+    return IsListed() && !is_split ? Crew::OfBlock() : Crew::OfTeam();
+  }
 
-  // Of a row, visits the loose tokens and the chunks whose summary is wanted, and overwrites the
+  // Shows `visit` at least the tokens at or above floor_from(token). Of a row, it overwrites the
   // landing.
-  template <typename Slots, typename Wanted, typename Visit>
-  __device__ __forceinline__ void ForWanted(Slots landing, Wanted wanted, Visit visit) const {
+  template <typename Slots, typename FloorFrom, typename Visit>
+  __device__ __forceinline__ void ForEachFrom(Slots landing, FloorFrom floor_from,
+                                              Visit visit) const {
     const Workspace& shared = Shared();
     if (!IsListed()) {
-      VisitChunks<Format>(landing, wanted, visit);
+      VisitChunks<Format>(landing, floor_from, visit);
       VisitEdits(shared.row.overlay, Thread(), visit);
     }
     const Entry* entries = IsListed() ? shared.list : shared.edges;
@@ -108,25 +129,11 @@ struct Source {
     });
   }
 
-  // Shows `visit` at least the tokens at or above `floor`.
   template <typename Slots, typename Visit>
   __device__ __forceinline__ void ForEach(Slots landing, float floor, Visit visit) const {
-    ForWanted(
-        landing, [floor](int32_t /*first_token*/, float highest) { return highest >= floor; },
-        visit);
+    ForEachFrom(
+        landing, [floor](int32_t /*token*/) { return floor; }, visit);
   }
 };
-
-// Bit i is test(first_token + i, scores[i]).
-template <int N, typename Test>
-__device__ __forceinline__ uint32_t Choose(int32_t first_token, const float (&scores)[N],
-                                           Test test) {
-  uint32_t chosen = 0;
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    if (test(first_token + i, scores[i])) chosen |= 1U << i;
-  }
-  return chosen;
-}
 
 }  // namespace logitd::cuda

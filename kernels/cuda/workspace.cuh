@@ -7,6 +7,7 @@
 #include "kernels/api/call.h"
 #include "kernels/cuda/intrinsics.cuh"
 #include "kernels/cuda/jobs.h"
+#include "kernels/cuda/keys.cuh"
 #include "kernels/cuda/row.cuh"
 #include "kernels/cuda/tuning.h"
 #include "kernels/rules/noise.h"
@@ -51,11 +52,18 @@ inline constexpr int kPeakChunks = 8 / Format::kPerChunk;
 // What one Append may write past a list's capacity.
 inline constexpr int kListSlack = 8;
 
+// A draw takes a slice in stretches of this many chunks.
+inline constexpr int kStretchChunks = 16384;
+inline constexpr int kStretchGroups = kStretchChunks * Bf16::kPerChunk / rules::kGroupSize;
+
 struct Workspace {
   // Each of these lasts for one step only.
   union alignas(16) {
-    uint32_t bins[2 * kBins];  // Low words, then high words.
-    float boosts[kMaxSummaries];
+    uint32_t bins[2 * kBins];
+    struct {
+      Least least[kStretchGroups + 2];
+      int32_t contenders;
+    } contest;
     struct {
       uint64_t amounts[kShortlistCapacity];
       uint64_t higher_amounts[kShortlistCapacity];
@@ -64,27 +72,50 @@ struct Workspace {
     uint64_t rank_keys[kSortCapacity + 2];
     uint32_t bitmap[2 * kBins];
   };
-  alignas(16) Entry list[kListCapacity + kListSlack];
-  Entry shortlist[kShortlistCapacity + kListSlack];
-  uint16_t sifted[kWarps][kMaxSummaries / kWarps];
-  int32_t claimed;  // Places taken in the list being filled; 0 between uses.
+  // kFineBins bins run on into this place, in a kernel that has no peaks.
+  union {
+    Chunk peaks[kPeakChunks<F32>][kThreads];
+    Entry close_calls[kMaxCloseCalls + kListSlack];  // In such a kernel, once it has counted.
+  };
+  float loose_peaks[kThreads];
 
-  // What the first read left.
+  union alignas(128) {
+    Entry list[kListCapacity + kListSlack];
+    uint16_t contenders[kStretchChunks + 2];
+  };
+  union {
+    Entry shortlist[kShortlistCapacity + kListSlack];  // Filled from the list, never from the row.
+    uint16_t sifted[kWarps][kMaxSiftedByWarp];
+    uint64_t sums_of_bins[kThreads + kWarps];  // Running through each warp, then each warp's.
+  };
+  // Places taken in the list and in a shorter one, while they are being filled; 0 between uses.
+  int32_t claimed[2];
+
+  // What the first read left, besides the peaks.
   Row row;
   Plan plan;
+  float lowest_peak;  // Of each thread's highest, if that is allowed.
   Entry edges[2 * Bf16::kPerChunk];
-  float summaries[kMaxSummaries];
-  Chunk peaks[kPeakChunks<F32>][kThreads];
-  float loose_peaks[kThreads];
+  alignas(16) uint16_t summaries[kMaxSummaries];
 
   // Last, so that a kernel that has no use for it can leave it out.
   int32_t drawn[LOGITD_MAX_DRAWS];
 };
 
+static_assert(kFineBins * sizeof(uint32_t) <= offsetof(Workspace, loose_peaks));
+
 inline constexpr size_t kBytesWithoutDraws = offsetof(Workspace, drawn);
+static_assert(kBytesWithoutDraws <= kMaxWorkspaceBytes);
 
 __device__ __forceinline__ Workspace& Shared() {
   return *static_cast<Workspace*>(DynamicSharedMemory());
+}
+
+// Leaves the row where later passes look for it.
+__device__ __forceinline__ void KeepRow(const Row& row) {
+  if (threadIdx.x != kThreads - 1) return;
+  Shared().row = row;
+  Shared().claimed[0] = Shared().claimed[1] = 0;
 }
 
 }  // namespace logitd::cuda

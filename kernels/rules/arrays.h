@@ -65,8 +65,11 @@ LOGITD_RULE float ValueFor(const LogitdReal& real, int64_t row) {
 }
 
 LOGITD_RULE int64_t ValueFor(const LogitdInteger& integer, int64_t row) {
-  if (integer.indirect) return At(integer.rows, 0);
-  return HasOwn(integer, row) ? At(integer.rows, row) : integer.value;
+  if (integer.rows.data == nullptr) return integer.value;
+  // Both are read in any case, so that on a GPU neither waits for the other.
+  const bool is_given = IsPresent(integer.indirect ? nullptr : integer.present, row);
+  const int64_t given = At(integer.rows, integer.indirect ? 0 : row);
+  return is_given ? given : integer.value;
 }
 
 // One row's part of a LogitdLists. It is empty when absent or out of bounds.
@@ -108,6 +111,7 @@ struct RowMask {
 };
 
 LOGITD_RULE RowMask MaskFor(const LogitdBitmask& bitmask, int64_t row) {
+  if (bitmask.masks == 0 && bitmask.index.data == nullptr) return {};
   int64_t mask = bitmask.masks > 1 ? row : bitmask.masks - 1;
   if (bitmask.index.data != nullptr) mask = At(bitmask.index, row);
   if (mask < 0 || mask >= bitmask.masks) return {.valid = mask == -1};

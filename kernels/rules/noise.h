@@ -21,6 +21,14 @@ struct Words {
   uint32_t x, y, z, w;
 };
 
+LOGITD_RULE uint32_t HighProduct(uint32_t a, uint32_t b) {
+#ifdef __CUDA_ARCH__
+  return __umulhi(a, b);
+#else
+  return static_cast<uint32_t>((uint64_t{a} * b) >> 32);
+#endif
+}
+
 // Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
 inline constexpr int kPhiloxRounds = 10;
 inline constexpr uint32_t kPhiloxFactorX = 0xD2511F53U;
@@ -33,11 +41,9 @@ LOGITD_RULE Words Philox(Words counter, uint32_t key_low, uint32_t key_high) {
 #pragma unroll
 #endif
   for (int round = 0; round < kPhiloxRounds; ++round) {
-    const uint64_t first = uint64_t{kPhiloxFactorX} * counter.x;
-    const uint64_t second = uint64_t{kPhiloxFactorZ} * counter.z;
     counter = {
-        static_cast<uint32_t>(second >> 32) ^ counter.y ^ key_low, static_cast<uint32_t>(second),
-        static_cast<uint32_t>(first >> 32) ^ counter.w ^ key_high, static_cast<uint32_t>(first)};
+        HighProduct(kPhiloxFactorZ, counter.z) ^ counter.y ^ key_low, kPhiloxFactorZ * counter.z,
+        HighProduct(kPhiloxFactorX, counter.x) ^ counter.w ^ key_high, kPhiloxFactorX * counter.x};
     key_low += kPhiloxStepLow;
     key_high += kPhiloxStepHigh;
   }

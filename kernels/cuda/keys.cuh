@@ -1,0 +1,86 @@
+// Estimates of a token's key z + g, in f32 and in bits, not nats.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/intrinsics.cuh"
+#include "kernels/cuda/jobs.h"
+#include "kernels/rules/noise.h"
+#include "kernels/rules/number.h"
+
+namespace logitd::cuda {
+
+// A token whose estimate is below this cannot beat one whose estimate is `key`. Estimates are
+// within 6e-5 of the exact key, plus two roundings at their own magnitude; this is safely twice
+// that.
+__device__ __forceinline__ float KeyToRival(float key) {
+  return key - fmaf(fabsf(key), 0x1p-21F, 0x1p-11F);
+}
+
+// How far below its z the key of the highest score is in all but one draw in 3,000. A search may
+// ignore lower keys, as long as it then finds one that is not.
+inline constexpr float kLikelyShortfall = 3;
+
+// rules::Exponential, within a relative 2e-5.
+__device__ __forceinline__ float RoughExponential(uint64_t bits) {
+  const auto uniform = [](uint64_t x) { return static_cast<float>((x >> 11) | 1) * 0x1p-53F; };
+  const float u = uniform(bits);
+  const float series = u * fmaf(u, fmaf(u, fmaf(u, 0.25F, 1.0F / 3), 0.5F), 1.0F);
+  return u < 0x1p-5F ? series : -static_cast<float>(rules::kLn2) * RoughLog2(uniform(~bits));
+}
+
+// The least E of a noise group, and whose it is.
+struct alignas(8) Least {
+  float exponential;
+  int32_t position;
+
+  static __device__ Least Of(uint64_t group_bits) {
+    return {RoughExponential(group_bits) * (1.0F / rules::kGroupSize),
+            rules::LeastPosition(group_bits)};
+  }
+
+  // No token of the group has a higher g.
+  __device__ float Boost() const { return -RoughLog2(exponential); }
+
+  __device__ float Gumbel(const rules::Noise& noise, int32_t token) const {
+    const float own = RoughExponential(noise.TokenBits(token));
+    return -RoughLog2(exponential + ((token & (rules::kGroupSize - 1)) == position ? 0 : own));
+  }
+};
+
+__device__ __forceinline__ Least LeastAround(const rules::Noise& noise, int32_t token) {
+  return Least::Of(noise.GroupBits(token >> rules::kGroupBits));
+}
+
+// The two highest estimates among some entries, and the entry that has the first.
+struct Leaders {
+  Entry first{-1, 0};
+  float best = -rules::kInfinity;
+  float second = -rules::kInfinity;  // +inf if the estimates are not to be trusted.
+
+  __device__ void Enter(float key, Entry entry) {
+    if (key > best) first = entry;
+    second = fmaxf(second, fminf(key, best));
+    best = fmaxf(best, key);
+  }
+
+  __device__ Leaders OfWarp() const {
+    const float highest = WarpHighest(best);
+    const int lane = __ffs(static_cast<int>(__ballot_sync(kAllLanes, best == highest))) - 1;
+    return {{__shfl_sync(kAllLanes, first.token, lane), __shfl_sync(kAllLanes, first.score, lane)},
+            highest,
+            WarpHighest(LaneId() == lane ? second : fmaxf(best, second))};
+  }
+
+  __device__ __forceinline__ Leaders OfCrew(Crew crew) const {
+    return Exchange(crew, OfWarp(),
+                    [](const Posts<Leaders>& posts) { return posts.OwnOr({}).OfWarp(); });
+  }
+
+  __device__ bool IsSettled() const {
+    return second <= KeyToRival(best) && best > -rules::kInfinity;
+  }
+};
+
+}  // namespace logitd::cuda
