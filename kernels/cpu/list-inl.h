@@ -51,6 +51,7 @@ HWY_INLINE int32_t ListTokens(const Scores& row, std::span<const int32_t> live, 
     uint64_t bits = MaskBitsOf(row, group);
     const int count = std::popcount(bits);
     if (HWY_LIKELY(count <= kFew)) {
+#pragma GCC unroll 8
       for (int i = 0; i < kFew; ++i, bits &= bits - 1) {
         ids[size + i] = group * kGroupSize + std::countr_zero(bits);
         HWY_FENCE;  // Or the compiler packs these into a vector, which is slower.
@@ -79,7 +80,7 @@ inline int32_t ListAllowed(const Scores& shared_row, int32_t limit, int32_t* liv
     for (size_t i = kStride / 2; i < live.size(); i += kStride) {
       sampled += std::popcount(MaskBitsOf(row, live[i]));
     }
-    size = sampled * kStride > limit ? -1 : ListTokens<4>(row, live, limit, ids);
+    size = sampled * kStride > limit ? -1 : ListTokens<3>(row, live, limit, ids);
   }
 
   if (size < 0 || row.length % kGroupSize == 0) return size;

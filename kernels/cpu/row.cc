@@ -9,7 +9,7 @@ namespace {
 int32_t GroupsOf(int32_t length) { return (length + kGroupSize - 1) / kGroupSize; }
 
 // A list takes time by its length, and at about this one as much as the whole row would.
-int32_t LongestList(int32_t length) { return length / 32 + kGroupSize; }
+int32_t LongestList(int32_t length) { return length / 48 + kGroupSize; }
 
 }  // namespace
 

@@ -19,8 +19,7 @@ class Scratch {
   Scratch& operator=(const Scratch&) = delete;
 
   T* Reserve(size_t size) {
-    if (size >= too_large_) [[unlikely]]
-      Grow(size);
+    if (size >= too_large_) Grow(size);
     return data_;
   }
 
@@ -32,7 +31,7 @@ class Scratch {
  private:
   static constexpr size_t kLineBytes = 64;
 
-  [[gnu::noinline]] void Grow(size_t size) {
+  [[gnu::cold, gnu::noinline]] void Grow(size_t size) {
     size = std::max(size, too_large_ + too_large_ / 2);
     elements_ = std::vector<T>(size + kSlack + kLineBytes / sizeof(T));
     void* start = elements_.data();
