@@ -14,7 +14,7 @@ def main() -> None:
     gpu = json.loads((_DOCS / "performance/gpu.json").read_text())
     cpu = json.loads((_DOCS / "performance/cpu.json").read_text())
     tables = {section.__name__: section(gpu) for section in report.GPU_SECTIONS}
-    tables["cpu"] = report.cpu(cpu)
+    tables |= {section.__name__: section(cpu) for section in report.CPU_SECTIONS}
     page = _DOCS / "performance.md"
     page.write_text(
         re.sub(

@@ -181,44 +181,85 @@ def failures(results: Results) -> str:
     return _table(("Route that failed", "Cells", "First error"), rows) or "Every route ran."
 
 
-def cpu(results: Results) -> str:
-    """From logitd_cpu_bench's JSON: f32 rows of the main vocabulary, and a verdict on all cells."""
+def _cpu_cells(results: Results) -> list[Cell]:
+    """From logitd_cpu_bench's JSON, those that llama.cpp can do."""
+    cells = _compared(results["cells"])
+    return [cell for cell in cells if cell["llama_cpp_us"] and cell["mode"] in plan.MODES]
 
-    def margin(cell: Cell) -> float:
-        return cell["llama_cpp_us"] / cell["logitd_us"] / targets.least_cpu_speedup(cell["mode"])
+
+def _cpu_grid(cells: list[Cell], column: str, fields: Sequence[str]) -> str:
+    """A row for each mode and a column for each value of `column`, with logitd's time first."""
+
+    def time(value: float) -> str:
+        return f"{value:.2f}" if value < 1 else microseconds(value)
 
     def entry(cell: Cell) -> str:
-        times = " / ".join(microseconds(cell[f"{name}_us"]) for name in ("llama_cpp", "read"))
-        return f"**{microseconds(cell['logitd_us'])}** / {times}{'' if margin(cell) >= 1 else ' !'}"
+        times = {**cell, "floor_us": targets.cpu_floor(cell)}
+        others = "".join(f" / {time(times[field])}" for field in fields)
+        mark = "" if targets.over_cpu_target(cell) <= 1 else " !"
+        return f"**{time(cell['logitd_us'])}**{others}{mark}"
 
+    entries = {
+        (cell["mode"], cell[column]): entry(cell) for cell in cells if cell["dtype"] == "f32"
+    }
+    modes, values = (list(dict.fromkeys(names)) for names in zip(*entries, strict=True))
+    header = ("Mode", *(f"{value:,}" if isinstance(value, int) else value for value in values))
+    return _table(header, ((f"`{m}`", *(entries.get((m, v), "") for v in values)) for m in modes))
+
+
+def _cpu_main_size(results: Results, *, other_masks: bool) -> str:
     cells = [
         cell
-        for cell in _compared(results["cells"])
-        if cell["llama_cpp_us"] and cell["mode"] in plan.MODES
+        for cell in _cpu_cells(results)
+        if cell["vocabulary"] == plan.MAIN_VOCABULARY and ("@" in cell["kind"]) == other_masks
     ]
-    shown = [c for c in cells if (c["dtype"], c["vocabulary"]) == ("f32", plan.MAIN_VOCABULARY)]
-    entries = {(cell["mode"], cell["kind"]): entry(cell) for cell in shown}
-    modes, kinds = (list(dict.fromkeys(names)) for names in zip(*entries, strict=True))
-    rows = [(f"`{mode}`", *(entries.get((mode, kind), "") for kind in kinds)) for mode in modes]
-    verdict = []
-    for kind in kinds:
-        of_kind = [cell for cell in cells if cell["kind"] == kind]
-        last = min(of_kind, key=margin)
-        verdict.append(
-            (
-                kind,
-                f"{sum(margin(cell) >= 1 for cell in of_kind)} of {len(of_kind)}",
-                f"`{last['mode']}` {last['dtype']} {last['vocabulary']}",
-                f"{last['llama_cpp_us'] / last['logitd_us']:.2f}x",
-            )
+    shown = [cell for cell in cells if cell["kind"] != "masked"]
+    return _cpu_grid(shown, "kind", ("llama_cpp_us", "floor_us"))
+
+
+def cpu(results: Results) -> str:
+    return _cpu_main_size(results, other_masks=False)
+
+
+def cpu_sparse(results: Results) -> str:
+    cells = [cell for cell in _cpu_cells(results) if cell["kind"] == "masked"]
+    return _cpu_grid(cells, "vocabulary", ("llama_cpp_us", "llama_cpp_own_mask_us"))
+
+
+def cpu_masks(results: Results) -> str:
+    return _cpu_main_size(results, other_masks=True)
+
+
+def cpu_verdicts(results: Results) -> str:
+    def share(cells: list[Cell]) -> str:
+        return f"{sum(targets.over_cpu_target(cell) <= 1 for cell in cells)} of {len(cells)}"
+
+    def row(kind: str, cells: list[Cell]) -> tuple[str, ...]:
+        filters = [cell for cell in cells if cell["copy_us"]]
+        others = [cell for cell in cells if not cell["copy_us"]]
+        last = max(others, key=targets.over_cpu_target)
+        speedup = last["llama_cpp_us"] / last["logitd_us"]
+        return (
+            kind,
+            share(others),
+            f"`{last['mode']}` {last['dtype']} {last['vocabulary']}: {speedup:.1f}x",
+            share(filters),
+            str(sum(targets.write_misses_cpu_target(cell) for cell in filters)),
         )
-    return (
-        f"{_table(('Mode', *kinds), rows)}\n\n"
-        f"Over all sizes and dtypes, with Highway's {results['instruction_set']} target:\n\n"
-        f"{_table(('Rows', 'On target', 'Worst cell', 'Its speedup'), verdict)}"
+
+    cells = _cpu_cells(results)
+    kinds = dict.fromkeys(cell["kind"] for cell in cells)
+    header = (
+        "Rows",
+        "`Sample` and `TopK` on target",
+        "The furthest from it",
+        "`Filter` on target",
+        "Cells where one write alone misses it",
     )
+    return _table(header, (row(kind, [c for c in cells if c["kind"] == kind]) for kind in kinds))
 
 
+CPU_SECTIONS = (cpu, cpu_sparse, cpu_masks, cpu_verdicts)
 GPU_SECTIONS = (setup, headline, by_kind, worst, hostile, hpc_ops, failures, verdicts)
 
 

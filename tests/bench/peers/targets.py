@@ -65,5 +65,19 @@ def against_flat(cells: list[Cell]) -> list[tuple[Cell, float]]:
     ]
 
 
-def least_cpu_speedup(mode: str) -> int:
-    return 10 if mode in ("temperature", "p") else 3
+def _cpu_target_us(cell: Cell) -> float:
+    return cell["llama_cpp_us"] / (10 if cell["mode"] in ("temperature", "p") else 3)
+
+
+def over_cpu_target(cell: Cell) -> float:
+    return cell["logitd_us"] / _cpu_target_us(cell)
+
+
+def write_misses_cpu_target(cell: Cell) -> bool:
+    """For Filter, which has to write a row where llama.cpp writes nothing."""
+    return cell["write_us"] > _cpu_target_us(cell)
+
+
+def cpu_floor(cell: Cell) -> float:
+    """One read, and for Filter one read and one write."""
+    return cell["copy_us"] or cell["read_us"]
