@@ -34,7 +34,7 @@ class Scratch {
   [[gnu::cold, gnu::noinline]] void Grow(size_t size) {
     size = std::max(size, too_large_ + too_large_ / 2);
     elements_ = std::vector<T>(size + kSlack + kLineBytes / sizeof(T));
-    void* start = elements_.data();
+    void* start = static_cast<void*>(elements_.data());
     size_t space = kLineBytes + sizeof(T);
     data_ = static_cast<T*>(std::align(kLineBytes, sizeof(T), start, space));
     too_large_ = size + 1;
