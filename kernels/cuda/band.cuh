@@ -1,30 +1,27 @@
 // Finds a narrow band of a row's ranking that holds its k-th token.
 //
-// The first read counts every token, in bins that need no knowledge of the row. If the k-th token's
-// bin is crowded, further passes divide it: by score, and among equal scores by position.
+// The first read counts every token in the fine bins. If the k-th token's bin is crowded, further
+// passes divide it: by score, and among equal scores by position.
 #pragma once
-
-#include <cuda_bf16.h>
 
 #include <cstdint>
 
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/fine_bins.cuh"
 #include "kernels/cuda/histogram.cuh"
-#include "kernels/cuda/landing.cuh"
 #include "kernels/cuda/summaries.cuh"
+#include "kernels/cuda/tiles.cuh"
 #include "kernels/cuda/visit.cuh"
 #include "kernels/rules/number.h"
 
 namespace logitd::cuda {
-
-using FineHistogram = Histogram<uint32_t, kFineBins>;
 
 // The tokens whose order key is in [low, high]. Only a band of one score is narrowed by position.
 struct Band {
   uint32_t low;
   uint32_t high;
   uint32_t room;         // How many of them are among the k best, unless there are fewer.
-  uint32_t count = ~0U;  // At least how many there are.
+  uint32_t count = ~0U;  // No fewer than there are.
   uint32_t first = 0;    // Positions are chunks, from 1 so as to count the head too.
   uint32_t last = 1 << 21;
 
@@ -36,52 +33,7 @@ __device__ __forceinline__ uint32_t PositionOf(int32_t token) {
   return static_cast<uint32_t>(((token - Shared().row.head) >> Format::kChunkBits) + 1);
 }
 
-// A bin for each bf16 value from 2^-16 to 2^16 in magnitude, the highest first.
-struct Bf16Bins {
-  static constexpr uint32_t kLastMagnitude = kFineBins / 2 - 1;
-  static constexpr uint32_t kSmallest = (127 - 16) << 7;
-
-  // The bins of two scores that are not -0.0, from their high halves.
-  static __device__ uint32_t OfPair(uint32_t pair) {
-    constexpr uint32_t kBoth = 0x10001;
-    constexpr auto kShift = static_cast<uint16_t>(kLastMagnitude + kSmallest - 0x7FFF);
-    const uint32_t if_positive =
-        __viaddmin_s16x2_relu(~pair & (0x7FFF * kBoth), kShift * kBoth, kLastMagnitude * kBoth);
-    return if_positive ^ (SignsOfHalves(pair) & ((kFineBins - 1) * kBoth));
-  }
-
-  template <typename Format>
-  static __device__ Band BandOf(const FineHistogram::Crossing& crossing) {
-    constexpr uint32_t kLowHalf = ::cuda::std::is_same_v<Format, Bf16> ? 0 : 0xFFFF;
-    const auto bin = static_cast<uint32_t>(crossing.bin);
-    const bool is_negative = bin > kLastMagnitude;
-    const uint32_t magnitude = is_negative ? bin - kLastMagnitude - 1 : kLastMagnitude - bin;
-    const uint32_t bits = (kSmallest + magnitude) << 16;
-    const float nearest = __uint_as_float(magnitude > 0 ? bits : is_negative ? 1 : 0);
-    const float farthest =
-        magnitude < kLastMagnitude ? __uint_as_float(bits | kLowHalf) : rules::kInfinity;
-    return {rules::OrderKey(is_negative ? -farthest : nearest),
-            rules::OrderKey(is_negative ? -nearest : farthest), crossing.remaining, crossing.count};
-  }
-};
-
-// Adding 0 turns -0.0 into +0.0.
-__device__ __forceinline__ uint32_t HighHalves(float even, float odd) {
-  return __byte_perm(__float_as_uint(even + 0.0F), __float_as_uint(odd + 0.0F), 0x7632);
-}
-
-template <typename Format>
-__device__ __forceinline__ uint32_t HighHalves(const Chunk& chunk, int pair) {
-  if constexpr (::cuda::std::is_same_v<Format, Bf16>) {
-    const auto sum = __hadd2(rules::BitCast<__nv_bfloat162>(chunk.words[pair]),
-                             rules::BitCast<__nv_bfloat162>(0U));
-    return rules::BitCast<uint32_t>(sum);
-  } else {
-    return HighHalves(Format::Score(chunk, 2 * pair), Format::Score(chunk, 2 * pair + 1));
-  }
-}
-
-// Follows StartReading, and leaves the row summarized. Its bin is -1 if the row has a NaN. Places
+// Follows StartReading, and leaves the row summarized. The bin is -1 if the row has a NaN. Places
 // past the slice count as -inf, after the row's own.
 template <typename Format>
 __device__ __forceinline__ FineHistogram::Crossing CountRow(const Row& row, uint32_t k) {
@@ -93,19 +45,12 @@ __device__ __forceinline__ FineHistogram::Crossing CountRow(const Row& row, uint
   float highest = edge.score;
   ForEachTile<Format>(row, [&](int32_t /*first_id*/, Chunk(&chunks)[kTileSlots]) {
 #pragma unroll
-    for (const Chunk& chunk : chunks) {
-#pragma unroll
-      for (int pair = 0; pair < Format::kPerChunk / 2; ++pair) {
-        const uint32_t bins = Bf16Bins::OfPair(HighHalves<Format>(chunk, pair));
-        histogram.Add(bins & 0xFFFF, 1);
-        histogram.Add(bins >> 16, 1);
-      }
-    }
+    for (const Chunk& chunk : chunks) FineBins<Format>::Count(chunk);
     highest = MaxOrNan(highest, summarizer.Add(chunks));
   });
   if (Thread() < row.own_edges) {
     Shared().edges[Thread()] = edge;
-    histogram.Add(Bf16Bins::OfPair(HighHalves(edge.score, 0)) & 0xFFFF, 1);
+    FineBins<Format>::Count(edge.score);
   }
   if (__any_sync(kAllLanes, isnan(highest)) && LaneId() == 0) histogram.Add(0, kNanMark);
   return histogram.Cross(Crew::OfTeam(),
@@ -136,13 +81,14 @@ class Steps {
   int shift_;
 };
 
-// A narrower band, or an empty one below this if it has room for all of its tokens.
+// A narrower band or, if this one has room for all its tokens, an empty one just below it.
 template <typename Format>
 __device__ __noinline__ Band Narrow(Band band) {
   const bool is_tied = band.low == band.high;
   if (is_tied) band.last = min(band.last, PositionOf<Format>(Shared().row.length));
   const Steps steps(is_tied ? band.last - band.first : band.high - band.low);
   const float floor = rules::FromOrderKey(band.low);
+  Values<uint32_t, 2> ends{};  // The band's highest key, and the complement of its lowest.
   const FineHistogram histogram;
   Source<Format>().ForEach(InList(), floor, [&](int32_t first_token, const auto& scores) {
     if (is_tied) {
@@ -155,8 +101,10 @@ __device__ __noinline__ Band Narrow(Band band) {
     }
 #pragma unroll
     for (const float score : scores) {
-      const uint32_t depth = band.high - rules::OrderKey(score);
-      if (depth <= band.high - band.low) histogram.Add(steps.Bin(depth), 1);
+      const uint32_t key = rules::OrderKey(score);
+      if (band.high - key > band.high - band.low) continue;
+      histogram.Add(steps.Bin(band.high - key), 1);
+      ends = {{max(ends.of[0], key), max(ends.of[1], ~key)}};
     }
   });
   const auto [bin, count, room] =
@@ -168,6 +116,9 @@ __device__ __noinline__ Band Narrow(Band band) {
     const uint32_t last = band.first + steps.Last(bin);
     return {band.low, band.high, room, first == last ? 0 : count, first, last};
   }
+  // It would take further rounds to find that a band has only one score.
+  ends = Reduce<Highest>(Crew::OfTeam(), ends);
+  if (ends.of[0] == ~ends.of[1]) return {ends.of[0], ends.of[0], room, count};
   return {band.high - steps.Last(bin), band.high - steps.First(bin), room, count};
 }
 

@@ -40,7 +40,7 @@ __device__ __forceinline__ CoarseCrossing CrossPeaks(uint32_t k, float top, floa
   count(shared.loose_peaks[Thread()]);
   __syncthreads();
 
-  // No member has 2^13 peaks, so two counts share a word.
+  // A team has under 2^16 peaks, so a lane's four counts travel and add up as one number.
   static_assert(kPerLane == 4 && kMaxTeam * 9 * kThreads < 1 << 16);
   const Mail mail(Team::Size() > 1);
   CoarseCrossing crossing{};

@@ -42,8 +42,7 @@ class Contest {
 
   // Calls visit(key, entry) for at least the tokens that can rival both `reached` and the best of
   // the row, and returns a key that is `reached` or some token's that is higher. After RollAhead it
-  // needs the whole team. Costs the list its
-  // contents.
+  // needs the whole team. Costs the list its contents.
   template <bool kIsRolledAhead = false, typename Visit>
   __device__ __forceinline__ float Run(float reached, Visit visit) const {
 #pragma unroll 1
@@ -149,7 +148,12 @@ class Contest {
   __device__ __forceinline__ bool ListIfFew(int32_t first, int32_t end) const {
     if (floor_ == rules::kLowest && !row_.overlay.mask.present) return false;
     if (Thread() == 0) ListEdges(first, end);
-    __syncthreads();
+    // A first look, at one octet a thread.
+    const int32_t own = first + Thread() * kPerOctet;
+    const bool reaches =
+        own < end &&
+        Bf16::HighestOrNan(Summaries::Octet(summaries_.IndexOf(own) / kPerOctet)) >= floor_;
+    if (__syncthreads_count(reaches) > kFewContenders) return false;
     ForOctets(first, end, [&](int32_t id, int32_t octet) {
       Enter(first, end, id, Summaries::Reaching(octet, floor_));
     });

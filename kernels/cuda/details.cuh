@@ -93,7 +93,7 @@ __device__ __noinline__ float SummarizeRawLogits() {
   row.overlay = {};
   __syncthreads();
   StartReading<Format>(row);
-  return ReadRow<Format, /*kNanIsForbidden=*/true>(row, 0).highest;
+  return ReadRow<Format, /*kNanIsForbidden=*/true>(row).highest;
 }
 
 // The row's draws are in Shared().drawn. Leaves the workspace unfit for anything else.

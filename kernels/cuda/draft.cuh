@@ -42,13 +42,14 @@ template <typename Format>
 __device__ __noinline__ bool AreDraftProbabilities(const void* q, int32_t length) {
   const Row row = MakeRow<Format>(q, length);
   bool valid = true;
-  VisitSlice<Format>(row, InBins(), EveryChunk{}, [&](int32_t id, const Chunk& chunk) {
-    if (id >= row.end) return;
+#pragma unroll kLoadsInFlight
+  for (int32_t id = row.begin + Thread(); id < row.end; id += kThreads) {
+    const auto chunk = rules::BitCast<Chunk>(__ldg(row.chunks + id));
 #pragma unroll
     for (int i = 0; i < Format::kPerChunk; ++i) {
       valid &= rules::IsDraftProbability(Format::Score(chunk, i));
     }
-  });
+  }
   if (Thread() < row.own_edges) {
     valid &= rules::IsDraftProbability(EdgeEntry<Format>(row, Thread()).score);
   }

@@ -65,24 +65,23 @@ __device__ __forceinline__ float RoughKey(const Odds& odds, Dice dice, Entry ent
 template <typename Format, typename Odds, typename Visit>
 __device__ __forceinline__ void ForContenders(Source<Format> source, float floor, float reached,
                                               Odds odds, Dice dice, Visit visit) {
-  if (source.IsListed()) {
-    ForThreads(source.listed, [&](int32_t i) {
-      const Entry entry = Shared().list[i];
-      if (entry.score >= floor) visit(RoughKey(odds, dice, entry), entry);
-    });
-    return;
-  }
-  const Row row = Shared().row;
   const FromHighest<Odds> estimator{odds, dice.Scale()};
-  reached = Contest<Format, FromHighest<Odds>>(row, floor, estimator, dice.purpose, dice.draw)
-                .Run(reached, visit);
-  VisitEdits(row.overlay, Thread(), [&](int32_t token, const float(&score)[1]) {
+  const auto try_alone = [&](int32_t token, const float(&score)[1]) {
     if (!(score[0] >= floor)) return;
     const rules::Noise noise = dice.Noise();
     const Least least = LeastAround(noise, token);
     if (estimator.Bound(score[0]) + least.Boost() < KeyToRival(reached)) return;
     visit(estimator.Of({token, score[0]}) + least.Gumbel(noise, token), {token, score[0]});
-  });
+  };
+  if (source.IsListed()) {
+    ForThreads(source.listed,
+               [&](int32_t i) { try_alone(Shared().list[i].token, {Shared().list[i].score}); });
+    return;
+  }
+  const Row row = Shared().row;
+  reached = Contest<Format, FromHighest<Odds>>(row, floor, estimator, dice.purpose, dice.draw)
+                .Run(reached, visit);
+  VisitEdits(row.overlay, Thread(), try_alone);
 }
 
 template <typename Format, typename Odds>
@@ -124,7 +123,7 @@ __device__ __noinline__ Winner DrawExactly(Source<Format> source, float floor, f
 template <typename Format, typename Odds>
 __device__ __forceinline__ Winner Draw(Source<Format> source, float floor, Odds odds, Dice dice) {
   const Leaders leaders = Estimate(source, floor, odds, dice);
-  if (leaders.IsSettled() && (leaders.best >= Odds::kLikelyKey || source.IsListed())) [[likely]]
+  if (leaders.IsSettled() && leaders.best >= Odds::kLikelyKey) [[likely]]
     return leaders.first;
   return DrawExactly(source, floor, leaders.best, odds, dice);
 }

@@ -73,17 +73,32 @@ struct ByWeight {
   __device__ Amount Target(Amount total) const { return rules::TopPTarget(top_p, total); }
 };
 
+// The first of kLanes lanes whose running sum reaches the target, or else the last. The target
+// loses what the earlier ones hold.
+template <int kLanes, typename Amount>
+__device__ __forceinline__ int Descend(Amount reached, Amount& target) {
+  const uint32_t lanes = __ballot_sync(kAllLanes, reached >= target) | 1U << (kLanes - 1);
+  const int lane = __ffs(static_cast<int>(lanes)) - 1;
+  const Amount earlier = __shfl_sync(kAllLanes, reached, lane - 1);
+  if (lane > 0) target -= earlier;
+  return lane;
+}
+
 template <typename Amount, int kBinCount = kBins>
 class Histogram {
  public:
+  static constexpr int kPerThread = kBinCount / kThreads;
+
   struct Crossing {
     int bin;           // -1 if the total falls short of the target.
     uint32_t count;    // In the bin, of a histogram of counts.
     Amount remaining;  // Of the target, after the earlier bins.
   };
 
-  // Clears the bins, with a barrier.
-  __device__ Histogram() {
+  __device__ Histogram() { Clear(); }
+
+  // Ends with a barrier.
+  static __device__ __forceinline__ void Clear() {
 #pragma unroll
     for (int i = 0; i < kWords * kChunksPerThread; ++i) {
       reinterpret_cast<Chunk*>(Bins())[i * kThreads + Thread()] = {};
@@ -91,7 +106,7 @@ class Histogram {
     __syncthreads();
   }
 
-  __device__ void Add(uint32_t bin, Amount amount) const {
+  static __device__ void Add(uint32_t bin, Amount amount) {
     // Shared memory adds 32 bits natively, and 64 only in a compare-and-swap loop.
     const auto low = static_cast<uint32_t>(amount);
     const uint32_t before = atomicAdd(Bins() + bin, low);
@@ -107,7 +122,16 @@ class Histogram {
     Amount* of_threads = reinterpret_cast<Amount*>(Shared().sums_of_bins);
     Amount* of_warps = of_threads + kThreads;
     __syncthreads();
-    const Amount own = SumOfOwnBins();
+    Amount own = 0;
+#pragma unroll
+    for (int word = 0; word < kWords; ++word) {
+      ForOwnBins(
+          [&](int /*first*/, const Chunk& bins) {
+#pragma unroll
+            for (const uint32_t amount : bins.words) own += Amount{amount} << (32 * word);
+          },
+          word);
+    }
     const Amount reached = WarpRunningSum(own);
     of_threads[Thread()] = reached;
     if (LaneId() == 31) of_warps[WarpId()] = reached;
@@ -121,11 +145,11 @@ class Histogram {
       const Amount total = __shfl_sync(kAllLanes, by_warp, kWarps - 1);
       Amount target = target_of(total);
       if (total >= target) {
-        const int warp = Descend(by_warp, target);
+        const int warp = Descend<kWarps>(by_warp, target);
         const int thread =
-            32 * warp + Descend(crew.Sum<Amount>(of_threads[32 * warp + LaneId()]), target);
+            32 * warp + Descend<32>(crew.Sum<Amount>(of_threads[32 * warp + LaneId()]), target);
         const Amount of_bin = SumOfBin(crew, thread * kPerThread + LaneId() % kPerThread);
-        const int lane = Descend(WarpRunningSum(of_bin), target);
+        const int lane = Descend<kPerThread>(WarpRunningSum(of_bin), target);
         crossing = {thread * kPerThread + lane,
                     __shfl_sync(kAllLanes, static_cast<uint32_t>(of_bin), lane), target};
       }
@@ -136,26 +160,17 @@ class Histogram {
     return board->value;
   }
 
- private:
-  static constexpr int kWords = sizeof(Amount) / sizeof(uint32_t);
-  static constexpr int kPerThread = kBinCount / kThreads;
-  static constexpr int kChunksPerThread = kPerThread / 4;
-
-  // Low words, then high words.
-  static __device__ uint32_t* Bins() { return static_cast<uint32_t*>(DynamicSharedMemory()); }
-
-  static __device__ __forceinline__ Amount SumOfOwnBins() {
-    Amount sum = 0;
+  // Calls use(first, words) for each four of this thread's bins, counted from its first.
+  template <typename Use>
+  static __device__ __forceinline__ void ForOwnBins(Use use, int word = 0) {
+    const Chunk* own =
+        reinterpret_cast<const Chunk*>(Bins() + word * kBinCount) + Thread() * kChunksPerThread;
 #pragma unroll
-    for (int i = 0; i < kWords * kChunksPerThread; ++i) {
-      const int word = i / kChunksPerThread;
+    for (int i = 0; i < kChunksPerThread; ++i) {
       // Neighbouring threads start at different banks.
-      const int at = Thread() * kChunksPerThread + (i + Thread() / 2) % kChunksPerThread;
-      const Chunk bins = reinterpret_cast<const Chunk*>(Bins() + word * kBinCount)[at];
-#pragma unroll
-      for (const uint32_t amount : bins.words) sum += Amount{amount} << (32 * word);
+      const int at = (i + Thread() / 2) % kChunksPerThread;
+      use(4 * at, Chunk(own[at]));
     }
-    return sum;
   }
 
   static __device__ __forceinline__ Amount SumOfBin(Crew crew, int bin) {
@@ -167,13 +182,12 @@ class Histogram {
     return sum;
   }
 
-  // The first lane whose running sum reaches the target, which loses what the earlier ones hold.
-  static __device__ __forceinline__ int Descend(Amount reached, Amount& target) {
-    const int lane = __ffs(static_cast<int>(__ballot_sync(kAllLanes, reached >= target))) - 1;
-    const Amount earlier = __shfl_sync(kAllLanes, reached, lane - 1);
-    if (lane > 0) target -= earlier;
-    return lane;
-  }
+ private:
+  static constexpr int kWords = sizeof(Amount) / sizeof(uint32_t);
+  static constexpr int kChunksPerThread = kPerThread / 4;
+
+  // Low words, then high words.
+  static __device__ uint32_t* Bins() { return static_cast<uint32_t*>(DynamicSharedMemory()); }
 };
 
 }  // namespace logitd::cuda

@@ -96,8 +96,6 @@ inline constexpr int32_t kDraftRejected = -1;
 
 struct SampleJob {
   Batch batch;
-  // No row has edits or a filter but greedy, and only its temperature and seeding may be its own.
-  bool is_untruncated = false;
   Fields fields;
   int64_t draws = 1;
   int64_t failed_token = -1;
@@ -109,7 +107,6 @@ struct SampleJob {
 
 struct FilterJob {
   Batch batch;
-  bool only_masks = false;  // Every row keeps all that its mask allows, unchanged.
   Fields fields;
   bool processed = false;
   void* output = nullptr;
@@ -120,8 +117,13 @@ struct FilterJob {
 cudaError_t LaunchEdits(const EditJob& job, cudaStream_t stream);
 // For one draw a row, with no details and no draft probabilities.
 cudaError_t LaunchPlainSample(const SampleJob& job, cudaStream_t stream);
+// Likewise, where no row has edits or a filter but greedy, and only its temperature and seeding may
+// be its own.
+cudaError_t LaunchUntruncatedSample(const SampleJob& job, cudaStream_t stream);
 cudaError_t LaunchFullSample(const SampleJob& job, cudaStream_t stream);
 cudaError_t LaunchFilter(const FilterJob& job, cudaStream_t stream);
+// Where every row keeps all that its mask allows, unchanged.
+cudaError_t LaunchMask(const FilterJob& job, cudaStream_t stream);
 // For a k of up to kListCapacity or, if sorted, kSortCapacity.
 cudaError_t LaunchShortTopK(const LogitdTopKCall& call, cudaStream_t stream);
 cudaError_t LaunchLongTopK(const LogitdTopKCall& call, cudaStream_t stream);

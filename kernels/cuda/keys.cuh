@@ -12,17 +12,23 @@
 namespace logitd::cuda {
 
 // A token whose estimate is below this cannot beat one whose estimate is `key`. Estimates are
-// within 6e-5 of the exact key, plus two roundings at their own magnitude; this is safely twice
+// within 4e-5 of the exact key, plus two roundings at their own magnitude; this is more than twice
 // that.
 __device__ __forceinline__ float KeyToRival(float key) {
-  return key - fmaf(fabsf(key), 0x1p-21F, 0x1p-11F);
+  return key - fmaf(fabsf(key), 0x1p-21F, 0x1p-13F);
+}
+
+// 1 / (T ln 2), or NaN where f32 is too narrow for it: NaN makes an estimate decide nothing.
+__device__ __forceinline__ float RoughRate(float temperature) {
+  const bool is_ordinary = temperature >= 0x1p-60F && temperature <= 0x1p60F;
+  return is_ordinary ? __fdividef(static_cast<float>(1 / rules::kLn2), temperature) : NAN;
 }
 
 // How far below its z the key of the highest score is in all but one draw in 3,000. A search may
 // ignore lower keys, as long as it then finds one that is not.
 inline constexpr float kLikelyShortfall = 3;
 
-// rules::Exponential, within a relative 2e-5.
+// rules::Exponential, within a relative 1e-5.
 __device__ __forceinline__ float RoughExponential(uint64_t bits) {
   const auto uniform = [](uint64_t x) { return static_cast<float>((x >> 11) | 1) * 0x1p-53F; };
   const float u = uniform(bits);

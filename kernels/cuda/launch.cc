@@ -139,21 +139,19 @@ Schedule ScheduleOf(const LogitdVerifyCall& call) {
   return {call.logits, call.shaping, call.chains * Positions(call), MaxLength(call.draft_ids)};
 }
 
-cudaError_t LaunchSample(const SampleJob& job, cudaStream_t stream) {
+template <typename Call>
+auto SampleKernelFor(const Call& call, const SampleJob& job) {
   const LogitdDetails& details = job.details;
   const bool is_plain = job.draws == 1 && job.draft_probs.data == nullptr &&
                         !details.logprob_token_ids.given && details.token_logprobs == nullptr &&
                         details.top_ids.data == nullptr && details.entropies == nullptr &&
                         details.kept_sizes == nullptr;
-  return is_plain ? LaunchPlainSample(job, stream) : LaunchFullSample(job, stream);
-}
-
-template <typename Call>
-bool IsUntruncated(const Call& call, const SampleJob& job) {
-  const LogitdShaping& shaping = call.shaping;
-  return ScheduleOf(call).EditBytes() == 0 &&
-         VariesOnlyIn(job.fields, {kTemperature, kSeed, kOffset, kStream}) &&
-         (IsAlwaysGreedy(shaping) || !Truncates(shaping, job.batch.vocabulary));
+  const bool is_untruncated =
+      ScheduleOf(call).EditBytes() == 0 &&
+      VariesOnlyIn(job.fields, {kTemperature, kSeed, kOffset, kStream}) &&
+      (IsAlwaysGreedy(call.shaping) || !Truncates(call.shaping, job.batch.vocabulary));
+  if (!is_plain) return LaunchFullSample;
+  return is_untruncated ? LaunchUntruncatedSample : LaunchPlainSample;
 }
 
 }  // namespace
@@ -182,8 +180,7 @@ cudaError_t Launch(const LogitdSampleCall& call, void* scratch, cudaStream_t str
                 .tokens = call.tokens,
                 .statuses = call.statuses,
                 .details = call.details};
-  job.is_untruncated = IsUntruncated(call, job);
-  return ScheduleOf(call).Run(job, LaunchSample, scratch, stream);
+  return ScheduleOf(call).Run(job, SampleKernelFor(call, job), scratch, stream);
 }
 
 cudaError_t Launch(const LogitdFilterCall& call, void* scratch, cudaStream_t stream) {
@@ -193,10 +190,10 @@ cudaError_t Launch(const LogitdFilterCall& call, void* scratch, cudaStream_t str
                 .output = call.output,
                 .output_stride = call.output_stride,
                 .statuses = call.statuses};
-  job.only_masks = !job.processed && !rules::HasEdits(call.shaping) &&
-                   VariesOnlyIn(job.fields, {}) && !IsAlwaysGreedy(call.shaping) &&
-                   !Truncates(call.shaping, job.batch.vocabulary);
-  return ScheduleOf(call).Run(job, LaunchFilter, scratch, stream);
+  const bool only_masks = !job.processed && !rules::HasEdits(call.shaping) &&
+                          VariesOnlyIn(job.fields, {}) && !IsAlwaysGreedy(call.shaping) &&
+                          !Truncates(call.shaping, job.batch.vocabulary);
+  return ScheduleOf(call).Run(job, only_masks ? LaunchMask : LaunchFilter, scratch, stream);
 }
 
 cudaError_t Launch(const LogitdTopKCall& call, void* /*scratch*/, cudaStream_t stream) {
@@ -217,8 +214,8 @@ cudaError_t Launch(const LogitdVerifyCall& call, void* scratch, cudaStream_t str
       .draft_probs = call.draft_probs};
   job.batch.positions = static_cast<int32_t>(Positions(call));
   job.batch.drafts = call.draft_ids;
-  job.is_untruncated = IsUntruncated(call, job);
-  if (const cudaError_t error = schedule.Run(job, LaunchSample, scratch, stream)) return error;
+  if (const cudaError_t error = schedule.Run(job, SampleKernelFor(call, job), scratch, stream))
+    return error;
   return LaunchChains(
       {job.batch, call.details, call.tokens, job.statuses, call.accepted, call.statuses},
       call.chains, stream);

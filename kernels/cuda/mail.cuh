@@ -19,6 +19,7 @@ namespace logitd::cuda {
 // thread keeps its own copy.
 class Turns {
  public:
+  // Where each one's two bits are.
   enum Kind { kBoard = 0, kParcel = 3, kMail = 6 };
 
   static __device__ void Open() { Own() = 0; }

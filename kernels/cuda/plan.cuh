@@ -1,4 +1,4 @@
-// Opens a team's row, and works out its parameters while the first loads are in flight. Done one
+// Reads a team's row, and works out its parameters while the first loads are in flight. Done one
 // after another, those steps would take longer than the read itself, so each has a warp.
 #pragma once
 
@@ -8,6 +8,7 @@
 #include "kernels/cuda/jobs.h"
 #include "kernels/cuda/row.cuh"
 #include "kernels/cuda/slot.cuh"
+#include "kernels/cuda/start.cuh"
 #include "kernels/cuda/summarize.cuh"
 #include "kernels/cuda/team.cuh"
 #include "kernels/cuda/workspace.cuh"
@@ -18,15 +19,6 @@
 
 namespace logitd::cuda {
 
-__device__ __forceinline__ rules::Noise NoiseOf(const Slot& slot, int64_t seed, int64_t offset,
-                                                int64_t stream, bool has_own_seed,
-                                                bool has_own_stream) {
-  return rules::Noise(
-      {.seed = static_cast<uint64_t>(seed),
-       .offset = static_cast<uint64_t>(offset) + slot.position,
-       .stream = rules::StreamOf(slot.owner, stream, has_own_stream, has_own_seed)});
-}
-
 __device__ __forceinline__ bool WeighsWholeRow(const rules::Filters& filters, int32_t vocabulary) {
   if (filters.IsGreedy() || !filters.HasTopP()) return false;
   const float top_k_cut = filters.HasTopK(vocabulary) ? 0 : rules::kLowest;
@@ -34,30 +26,9 @@ __device__ __forceinline__ bool WeighsWholeRow(const rules::Filters& filters, in
   return rules::TopPFloor(filters, top_k_cut, min_p_cut) == rules::kLowest;
 }
 
-// Starts the first read. The row has no overlay yet.
-template <typename Format>
-__device__ __forceinline__ Row StartRow(const Batch& batch, const Slot& slot) {
-  constexpr int kWordsPerSector = 8;
-  const Row row = MakeRow<Format>(RowData<Format>(batch.logits, slot.row), batch.vocabulary);
-  Mail::AwaitTeam();
-  WaitForInputs(batch);
-  StartReading<Format>(row);
-  // The row's mask is most likely this one, and an index would take as long to come as it does.
-  if (const LogitdBitmask& masks = batch.bitmask; masks.masks > 0) {
-    const int32_t word = (FirstToken<Format>(row, row.begin) >> 5) + Thread() * kWordsPerSector;
-    if (word < masks.width && word <= FirstToken<Format>(row, row.end) >> 5 &&
-        (masks.index.data == nullptr || Team::Size() > 1)) {
-      PrefetchToL2(masks.words + min(int64_t{slot.row}, masks.masks - 1) * masks.row_stride + word);
-    }
-  }
-  return row;
-}
-
-// Follows StartRow, and gives the row its overlay. The plan's fields are ready on return, and the
-// whole plan after the next barrier. is_valid(plan) adds the operation's own checks.
-template <typename IsValid>
-__device__ __forceinline__ void MakePlan(const Batch& batch, const Fields& fields, const Slot& slot,
-                                         Row& row, IsValid is_valid) {
+// Gives the row its overlay, and fills in the plan's fields.
+__device__ __forceinline__ void OpenPlan(const Batch& batch, const Fields& fields, const Slot& slot,
+                                         Row& row) {
   static_assert(kFields == kWarps);
   Plan& plan = Shared().plan;
   const int warp = __shfl_sync(kAllLanes, WarpId(), 0);
@@ -69,8 +40,14 @@ __device__ __forceinline__ void MakePlan(const Batch& batch, const Fields& field
     plan.is_own[warp] = is_own;
   }
   __syncthreads();
+}
 
+// Follows OpenPlan. The plan is whole after the next barrier.
+template <typename IsValid>
+__device__ __forceinline__ void CompletePlan(const Slot& slot, const Row& row, IsValid is_valid) {
+  const int warp = WarpId();
   if (LaneId() != 0 || warp < kWarps - 6) return;
+  Plan& plan = Shared().plan;
   const rules::Filters filters = plan.Filters();
   if (warp == kWarps - 1) {
     plan.noise = NoiseOf(slot, plan.fields[kSeed], plan.fields[kOffset], plan.fields[kStream],
@@ -89,6 +66,18 @@ __device__ __forceinline__ void MakePlan(const Batch& batch, const Fields& field
     plan.weighs_whole_row = WeighsWholeRow(filters, row.length);
     plan.top_k = static_cast<int32_t>(filters.HasTopK(row.length) ? filters.top_k : 0);
   }
+}
+
+// Follows StartRow, and leaves the row summarized and planned. is_valid(plan) adds the operation's
+// own checks.
+template <typename Format, typename IsValid>
+__device__ __forceinline__ Overview ReadAndPlan(const Batch& batch, const Fields& fields,
+                                                const Slot& slot, Row row, bool may_bound_nucleus,
+                                                IsValid is_valid) {
+  OpenPlan(batch, fields, slot, row);
+  CompletePlan(slot, row, is_valid);
+  const bool weighs = may_bound_nucleus && WeighsWholeRow(Shared().plan.Filters(), row.length);
+  return ReadRow<Format>(row, weighs);
 }
 
 }  // namespace logitd::cuda

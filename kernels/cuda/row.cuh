@@ -42,17 +42,31 @@ struct Row {
   int32_t own_edges;
 };
 
+// `highest` is NaN if any score is.
+__device__ __forceinline__ int32_t StatusOf(bool is_valid, float highest) {
+  if (!is_valid) return LOGITD_ROW_INVALID;
+  if (isnan(highest)) return LOGITD_ROW_NAN;
+  return highest >= rules::kLowest ? LOGITD_ROW_OK : LOGITD_ROW_EMPTY;
+}
+
 template <typename Format>
 __device__ __forceinline__ const void* RowData(const LogitdMatrix& matrix, int64_t row) {
   return static_cast<const typename Format::Element*>(matrix.data) + row * matrix.row_stride;
+}
+
+// How many tokens lie between an address and the next multiple of 16.
+template <typename Format>
+__device__ __forceinline__ int32_t TokensToChunk(const void* address) {
+  const auto gap =
+      (0U - static_cast<uint32_t>(reinterpret_cast<uintptr_t>(address))) % sizeof(Chunk);
+  return static_cast<int32_t>(gap / sizeof(typename Format::Element));
 }
 
 template <typename Format>
 __device__ __forceinline__ Row MakeRow(const void* data, int32_t length) {
   using Element = typename Format::Element;
   Row row{.data = data, .length = length};
-  const auto gap = (0U - static_cast<uint32_t>(reinterpret_cast<uintptr_t>(data))) % 16;
-  row.head = min(length, static_cast<int32_t>(gap / sizeof(Element)));
+  row.head = min(length, TokensToChunk<Format>(data));
   row.chunks = reinterpret_cast<const uint4*>(static_cast<const Element*>(data) + row.head);
   row.chunk_count = (length - row.head) >> Format::kChunkBits;
 
@@ -137,7 +151,11 @@ template <typename Format>
 __device__ __forceinline__ float UneditedScore(const Row& row, int32_t token) {
   using Element = typename Format::Element;
   const auto bits = static_cast<Element>(__ldg(Elements<Format>(row) + token) ^ row.overlay.flip);
-  return row.overlay.mask.Allows(token) ? Format::Score(bits) : -rules::kInfinity;
+  const rules::RowMask& mask = row.overlay.mask;
+  // As mask.Allows, but with no branch between the two loads.
+  const uint32_t word = LoadOrZero(mask.words + (token >> 5), token >> 5 < mask.width);
+  return !mask.present || (word >> (token & 31) & 1U) != 0 ? Format::Score(bits)
+                                                           : -rules::kInfinity;
 }
 
 template <typename Format>

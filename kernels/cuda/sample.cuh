@@ -1,4 +1,4 @@
-// What the two sample kernels share: opening and reading a row.
+// What the sample kernels share: reading a row, and writing its one token.
 #pragma once
 
 #include <cstdint>
@@ -23,20 +23,22 @@ struct Reading {
   int32_t status;
 };
 
-// Follows StartRow.
 template <typename Format>
-__device__ __forceinline__ Reading ReadForSampling(const SampleJob& job, const Slot& slot,
-                                                   Row row) {
-  MakePlan(job.batch, job.fields, slot, row, [&](const Plan& plan) {
-    return rules::DrawsFault(plan.fields[kDraws], job.draws) == nullptr &&
-           plan.Wishes().Fault(job.details) == nullptr;
-  });
-  const Plan& plan = Shared().plan;
-  const rules::Filters filters = plan.Filters();
-  const float rate =
-      WeighsWholeRow(filters, row.length) ? RoughRate(rules::FilterTemperature(filters)) : 0;
-  const Overview overview = ReadRow<Format>(row, rate);
-  return {overview, plan.valid ? overview.Status() : LOGITD_ROW_INVALID};
+__device__ __forceinline__ Reading ReadForSampling(const SampleJob& job, const Slot& slot) {
+  const Row row = StartRow<Format, /*kStaggers=*/true>(job.batch, slot);
+  const Overview overview =
+      ReadAndPlan<Format>(job.batch, job.fields, slot, row, true, [&job](const Plan& plan) {
+        return rules::DrawsFault(plan.fields[kDraws], job.draws) == nullptr &&
+               plan.Wishes().Fault(job.details) == nullptr;
+      });
+  return {overview, StatusOf(Shared().plan.valid, overview.highest)};
+}
+
+__device__ __forceinline__ void PutToken(const SampleJob& job, int32_t status, int32_t token = -1) {
+  if (!IsWriter()) return;
+  const int64_t index = SlotIndex(job.batch);
+  rules::Put(job.tokens, index, status == LOGITD_ROW_OK ? token : job.failed_token);
+  job.statuses[index] = status;
 }
 
 }  // namespace logitd::cuda

@@ -12,8 +12,8 @@ namespace {
 
 // Leaves the row's draws in Shared().drawn, writes its details, and returns its status.
 template <typename Format>
-__device__ __forceinline__ int32_t Finish(const SampleJob& job, const Slot& slot,
-                                          const Reading& reading, int32_t draws) {
+__device__ __noinline__ int32_t Finish(const SampleJob& job, Slot slot, Reading reading,
+                                       int32_t draws) {
   const Draft draft = DraftOf(job, slot);
   const bool tests_draft = draft.q != nullptr;
   if (tests_draft && draft.token < 0) return LOGITD_ROW_INVALID;
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     FullSampleKernel(const __grid_constant__ SampleJob job) {
   const Slot slot = OpenSlot(job.batch);
   if (slot.row < 0) return;
-  const Reading reading = ReadForSampling<Format>(job, slot, StartRow<Format>(job.batch, slot));
+  const Reading reading = ReadForSampling<Format>(job, slot);
 
   if (Team::IsLeader()) ClearDetails(job.details, job.draws, slot.index, 1);
   const auto draws = static_cast<int32_t>(Shared().plan.fields[kDraws]);

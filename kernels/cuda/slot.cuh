@@ -9,6 +9,7 @@
 #include "kernels/cuda/row.cuh"
 #include "kernels/cuda/team.cuh"
 #include "kernels/rules/arrays.h"
+#include "kernels/rules/noise.h"
 
 namespace logitd::cuda {
 
@@ -61,6 +62,15 @@ __device__ __forceinline__ Slot OpenSlot(const Batch& batch) {
     AdmitKernelBehind();
   }
   return FindSlot(batch);
+}
+
+__device__ __forceinline__ rules::Noise NoiseOf(const Slot& slot, int64_t seed, int64_t offset,
+                                                int64_t stream, bool has_own_seed,
+                                                bool has_own_stream) {
+  return rules::Noise(
+      {.seed = static_cast<uint64_t>(seed),
+       .offset = static_cast<uint64_t>(offset) + slot.position,
+       .stream = rules::StreamOf(slot.owner, stream, has_own_stream, has_own_seed)});
 }
 
 // This team's part of the EditScratch.

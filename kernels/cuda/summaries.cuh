@@ -48,6 +48,11 @@ class Summaries {
     return Bf16::Score(Shared().summaries[IndexOf(chunk)]);
   }
 
+  // That of the chunk which this thread read after `slot` others.
+  __device__ float OfOwn(int slot) const {
+    return Bf16::Score(Shared().summaries[(slot >> span_bits_) * kThreads + Thread()]);
+  }
+
   static __device__ Chunk Octet(int32_t octet) {
     return reinterpret_cast<const Chunk*>(Shared().summaries)[octet];
   }

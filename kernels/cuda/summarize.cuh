@@ -1,5 +1,5 @@
 // The one read of a row. It leaves each member with the summaries and peaks of its slice, and all
-// of them with the row's highest score and, if asked, its rough total weight. Later steps read
+// of them with the row's highest score and, if asked, bounds on top-p's cut. Later steps read
 // again only where a summary says they must.
 #pragma once
 
@@ -7,72 +7,22 @@
 
 #include "kernels/api/call.h"
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/fine_bins.cuh"
 #include "kernels/cuda/intrinsics.cuh"
-#include "kernels/cuda/landing.cuh"
+#include "kernels/cuda/nucleus.cuh"
 #include "kernels/cuda/row.cuh"
 #include "kernels/cuda/summaries.cuh"
 #include "kernels/cuda/team.cuh"
+#include "kernels/cuda/tiles.cuh"
 #include "kernels/cuda/workspace.cuh"
+#include "kernels/rules/cuts.h"
 #include "kernels/rules/number.h"
 
 namespace logitd::cuda {
 
-// 1 / (T ln 2), or NaN where f32 is too narrow for it: NaN makes an estimate decide nothing.
-__device__ __forceinline__ float RoughRate(float temperature) {
-  const bool is_ordinary = temperature >= 0x1p-60F && temperature <= 0x1p60F;
-  return is_ordinary ? __fdividef(static_cast<float>(1 / rules::kLn2), temperature) : NAN;
-}
-
-// Of some tokens: their highest score, NaN if any is, and roughly their weight relative to it.
 struct Overview {
-  float highest;
-  float rough_weight;
-
-  __device__ int32_t Status() const {
-    if (isnan(highest)) return LOGITD_ROW_NAN;
-    return highest >= rules::kLowest ? LOGITD_ROW_OK : LOGITD_ROW_EMPTY;
-  }
-};
-
-// A thread's share of an Overview. A rate of 0 leaves the weight out.
-class Tally {
- public:
-  __device__ explicit Tally(float rate) : rate_(rate) {}
-
-  __device__ void Raise(float score) { highest_ = MaxOrNan(highest_, score); }
-
-  // Must follow Raise before scores are weighed.
-  __device__ void Rebase() {
-    const float before = base_;
-    base_ = fmaxf(highest_, base_);
-    weight_ *= Relative(before);
-  }
-
-  template <int N>
-  __device__ void Weigh(const float (&scores)[N]) {
-    float sum = Relative(scores[0]);
-#pragma unroll
-    for (int i = 1; i < N; ++i) sum += Relative(scores[i]);
-    weight_ += sum;
-  }
-
-  __device__ void Add(const Overview& part) {
-    Raise(part.highest);
-    if (rate_ == 0) return;
-    Rebase();
-    weight_ += part.rough_weight * Relative(part.highest);
-  }
-
-  __device__ float highest() const { return highest_; }
-  __device__ float weight() const { return weight_; }
-
- private:
-  __device__ float Relative(float score) const { return RoughExp2((score - base_) * rate_); }
-
-  float rate_;
-  float highest_ = -rules::kInfinity;
-  float base_ = rules::kLowest;
-  float weight_ = 0;
+  float highest;  // NaN if any score is.
+  Nucleus nucleus;
 };
 
 template <typename Format>
@@ -84,66 +34,49 @@ __device__ __forceinline__ void ForbidNans(Chunk& chunk) {
   Format::Keep(numbers, chunk);
 }
 
-struct LeaveChunk {
-  __device__ void operator()(int32_t /*id*/, const Chunk& /*chunk*/) const {}
-};
-
-// An Overview as it travels, with the lowest of some threads' highest scores.
-struct Report {
-  uint32_t highest;  // Order keys.
+// The highest of the threads' highest scores, and the lowest that is allowed, as order keys.
+struct Extremes {
+  uint32_t highest;
   uint32_t lowest;
-  float rough_weight;
 
-  __device__ __forceinline__ Report OfWarp(float rate) const {
-    Report all{WarpReduce<Highest>(highest), WarpReduce<Lowest>(lowest), 0};
-    if (rate == 0) return all;
-    const float base = fmaxf(rules::FromOrderKey(all.highest), rules::kLowest);
-    all.rough_weight =
-        WarpReduce<Add>(rough_weight * RoughExp2((rules::FromOrderKey(highest) - base) * rate));
-    return all;
+  __device__ Extremes OfWarp() const {
+    return {WarpReduce<Highest>(highest), WarpReduce<Lowest>(lowest)};
   }
 };
 
-// Follows StartReading. `on_chunk` sees each chunk first, as VisitSlice would show it. NaN is an
-// error, unless kNanIsForbidden makes it count as -inf.
-template <typename Format, bool kNanIsForbidden = false, typename OnChunk = LeaveChunk>
-__device__ __forceinline__ Overview ReadRow(const Row& row, float rate, OnChunk on_chunk = {}) {
+// Follows StartReading. NaN is an error, unless kNanIsForbidden makes it count as -inf. Bounding
+// the nucleus needs the plan's fields.
+template <typename Format, bool kNanIsForbidden = false>
+__device__ __forceinline__ Overview ReadRow(const Row& row, bool bound_nucleus = false) {
   Workspace& shared = Shared();
   const Entry edge = OwnEdge<Format>(row, Thread());
   KeepRow(row);
+  if (bound_nucleus) FineHistogram::Clear();
 
   // The chunks.
-  Tally tally(rate);
+  float highest = -rules::kInfinity;
   Summarizer<Format> summarizer(row);
   Chunk peaks[kPeakChunks<Format>];
 #pragma unroll
   for (Chunk& peak : peaks) peak = ChunkOf(Format::kMinusInfinity);
-  ForEachTile<Format>(row, [&](int32_t first_id, Chunk(&chunks)[kTileSlots]) {
+  ForEachTile<Format>(row, [&](int32_t /*first_id*/, Chunk(&chunks)[kTileSlots]) {
 #pragma unroll
     for (int i = 0; i < kTileSlots; ++i) {
-      on_chunk(first_id + i * kThreads, chunks[i]);
       if (kNanIsForbidden && isnan(Format::HighestOrNan(chunks[i]))) ForbidNans<Format>(chunks[i]);
       Format::Raise(peaks[i % kPeakChunks<Format>], chunks[i]);
     }
-    tally.Raise(summarizer.Add(chunks));
-    if (rate != 0) {
-      tally.Rebase();
+    highest = MaxOrNan(highest, summarizer.Add(chunks));
+    if (!bound_nucleus) return;
 #pragma unroll
-      for (const Chunk& chunk : chunks) {
-        float scores[Format::kPerChunk];
-        Unpack<Format>(chunk, scores);
-        tally.Weigh(scores);
-      }
-    }
+    for (const Chunk& chunk : chunks) FineBins<Format>::Count(chunk);
   });
-#pragma unroll
-  for (int i = 0; i < kPeakChunks<Format>; ++i) shared.peaks[i][Thread()] = peaks[i];
 
   // The loose tokens.
   float loose_peak = -rules::kInfinity;
   const auto add_loose = [&](int32_t /*token*/, const float(&score)[1]) {
     loose_peak = fmaxf(loose_peak, score[0]);
-    tally.Add({kNanIsForbidden ? loose_peak : score[0], 1});
+    highest = MaxOrNan(highest, kNanIsForbidden ? loose_peak : score[0]);
+    if (bound_nucleus) FineBins<Format>::Count(score[0]);
   };
   if (Thread() < row.own_edges) {
     shared.edges[Thread()] = edge;
@@ -151,14 +84,27 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, float rate, OnChunk 
   }
   VisitEdits(row.overlay, Thread(), add_loose);
   shared.loose_peaks[Thread()] = loose_peak;
+  // The fine bins cover the peaks' place, so those wait in the landing.
+#pragma unroll
+  for (int i = 0; i < kPeakChunks<Format>; ++i)
+    (bound_nucleus ? InList()[i] : shared.peaks[i][Thread()]) = peaks[i];
 
-  const uint32_t key = rules::OrderKey(tally.highest());
-  const Report own{key, tally.highest() >= rules::kLowest ? key : ~0U, tally.weight()};
-  const Report all = Exchange(Crew::OfTeam(), own.OfWarp(rate), [rate](const Posts<Report>& posts) {
-    return posts.OwnOr({rules::OrderKey(-rules::kInfinity), ~0U, 0}).OfWarp(rate);
+  // The team's.
+  const uint32_t key = rules::OrderKey(highest);
+  const Extremes own{key, highest >= rules::kLowest ? key : ~0U};
+  const Extremes all = Exchange(Crew::OfTeam(), own.OfWarp(), [](const Posts<Extremes>& posts) {
+    return posts.OwnOr({0, ~0U}).OfWarp();
   });
   if (Thread() == 0) shared.lowest_peak = rules::FromOrderKey(all.lowest);
-  return {rules::FromOrderKey(all.highest), all.rough_weight};
+  Overview overview{rules::FromOrderKey(all.highest)};
+  if (bound_nucleus) {
+    const rules::Filters filters = shared.plan.Filters();
+    overview.nucleus =
+        BoundNucleus<Format>(overview.highest, rules::FilterTemperature(filters), filters.top_p);
+#pragma unroll
+    for (int i = 0; i < kPeakChunks<Format>; ++i) shared.peaks[i][Thread()] = InList()[i];
+  }
+  return overview;
 }
 
 }  // namespace logitd::cuda

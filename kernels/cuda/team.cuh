@@ -67,8 +67,8 @@ struct Crew {
     T parts[kMaxTeam];
 #pragma unroll
     for (int rank = 0; rank < kMaxTeam; ++rank)
-      parts[rank] = rank < size ? Team::Read(rank, variable) : 0;
-    Total sum = 0;
+      parts[rank] = rank < size ? Team::Read(rank, variable) : T{};
+    Total sum{};
 #pragma unroll
     for (const T part : parts) sum += part;
     return sum;

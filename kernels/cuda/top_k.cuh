@@ -8,6 +8,7 @@
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/row.cuh"
 #include "kernels/cuda/team.cuh"
+#include "kernels/cuda/tiles.cuh"
 #include "kernels/rules/arrays.h"
 #include "kernels/rules/number.h"
 #include "kernels/rules/parameters.h"

@@ -98,16 +98,20 @@ __device__ __forceinline__ int32_t EmitBest(const TopKRow<Format>& top, bool sor
   };
   const auto of_own = [](int32_t by_lane) { return __shfl_sync(kAllLanes, by_lane, Team::Rank()); };
 
+  // Unsorted, the list goes out while the close calls are under way.
+  const auto put_list = [&](int32_t start, int32_t count) {
+    ForThreads(count, [&](int32_t i) { put(start + i, shared.list[i]); });
+  };
+  const Parcel parcel;
+  int32_t coming = 0;
   if (Team::Size() > 1) {
-    const Parcel parcel;
-    int32_t coming = Roster::OfCloseCalls().Send(parcel, claims.of_shorter, sorted);
+    coming = Roster::OfCloseCalls().Send(parcel, claims.of_shorter, sorted);
     if (sorted) coming += Roster::OfList().Send(parcel, claims.of_list, true);
     if (sorted && !Team::IsLeader()) return found;
-    parcel.Receive(coming * sizeof(Entry));
   }
-  const int32_t start = of_earlier(claims.of_list);
-  ForThreads(sorted ? sure : of_own(claims.of_list),
-             [&](int32_t i) { put(start + i, shared.list[i]); });
+  if (!sorted) put_list(of_earlier(claims.of_list), of_own(claims.of_list));
+  if (Team::Size() > 1) parcel.Receive(coming * sizeof(Entry));
+  if (sorted) put_list(0, sure);
   const int sharer_bits = sorted ? 0 : BitWidth(Team::Size() - 1);
   RankCloseCalls(close, close * Team::Rank() >> sharer_bits,
                  close * (Team::Rank() + 1) >> sharer_bits, of_earlier(claims.of_shorter),
@@ -131,7 +135,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
   int32_t found = 0;
   if (k > 0 && !has_nan && !isnan(top.floor())) {
-    Band band = Bf16Bins::BandOf<Format>(crossing);
+    const auto [low, high] = FineBins<Format>::RangeOf(crossing.bin);
+    Band band{rules::OrderKey(low), rules::OrderKey(high), crossing.remaining, crossing.count};
     // The first count took no notice of the floor.
     if (band.low < rules::OrderKey(top.floor())) {
       band = {rules::OrderKey(top.floor()), rules::OrderKey(rules::kInfinity), k};

@@ -1,8 +1,9 @@
 // Applies a row's filters, and draws from what they keep.
 //
 // One draw rarely needs the exact cut of top-p or of a large top-k: the winner of a larger set is
-// the winner of the kept set whenever it is kept. So the draw comes first, and a rough sum or a
-// count tells whether its winner is kept. If not, the draw is repeated above that score.
+// the winner of the kept set whenever it is kept. So the draw comes first, above a bound on the
+// cut, and another bound, a rough sum or a count tells whether its winner is kept. If not, the draw
+// is repeated above that score.
 #pragma once
 
 #include <cstdint>
@@ -23,20 +24,11 @@ namespace logitd::cuda {
 
 enum class Verdict { kKept, kDropped, kTooClose };
 
-struct Judgement {
-  Verdict verdict;
-  float rough_total;
-};
-
-// Whether top-p keeps a score. Its total is that of the tokens at or above `floor`, and is
-// estimated on the way if `rough_total` is 0.
+// Whether top-p keeps a score. Its total is that of the tokens at or above `floor`.
 template <typename Format>
-__device__ __noinline__ Judgement JudgeByTopP(float score, float floor, float highest,
-                                              float rough_total) {
+__device__ __noinline__ Verdict JudgeByTopP(float score, float floor, float highest) {
   const rules::Filters filters = Shared().plan.Filters();
   const float rate = RoughRate(rules::FilterTemperature(filters));
-  const bool knows_total = rough_total != 0;
-  if (knows_total) floor = rules::NextAbove(score);
   Values<float, 2> sums{};
   Source<Format>().ForEach(InList(), floor, [&](int32_t /*first_token*/, const auto& scores) {
     float all = 0;
@@ -51,7 +43,7 @@ __device__ __noinline__ Judgement JudgeByTopP(float score, float floor, float hi
     sums.of[1] += above;
   });
   sums = Reduce<Add>(Crew::OfTeam(), sums);
-  const float total = knows_total ? rough_total : sums.of[0];
+  const float total = sums.of[0];
   const float above = sums.of[1];
 
   // Rounding grows with the terms that one thread adds up. The constants cover the exponentials,
@@ -60,11 +52,10 @@ __device__ __noinline__ Judgement JudgeByTopP(float score, float floor, float hi
       2e-5F + 1e-6F * static_cast<float>(Shared().row.chunk_count / kThreads);
   const float target = filters.top_p * total;
   const float doubt = relative_error * fmaxf(above, target) + 1e-6F;
-  if (above < target - doubt) return {Verdict::kKept, total};
-  return {above > target + doubt ? Verdict::kDropped : Verdict::kTooClose, total};
+  if (above < target - doubt) return Verdict::kKept;
+  return above > target + doubt ? Verdict::kDropped : Verdict::kTooClose;
 }
 
-// To draw, the overview must have the row's rough weight if top-p weighs the whole row.
 enum class Use { kCut, kOneDraw, kAnything };
 
 template <typename Format, Use kUse>
@@ -72,7 +63,9 @@ class Truncation {
  public:
   // Applies min-p, and the other filters where that is cheap or the use needs it.
   __device__ __forceinline__ explicit Truncation(const Overview& overview)
-      : highest_(overview.highest), cut_(overview.highest) {
+      : highest_(overview.highest),
+        cut_(overview.highest),
+        sure_(fminf(overview.nucleus.sure, overview.highest)) {
     const Plan& plan = Shared().plan;
     if (plan.is_greedy) return;
     const rules::Filters filters = plan.Filters();
@@ -96,13 +89,12 @@ class Truncation {
       top_k_cut = may_defer ? candidates.floor : candidates.TopKCut(plan.top_k, highest_).score;
     }
     const float min_p_cut = rules::MinPCut(plan.min_p_reach, highest_);
-    cut_ = fmaxf(top_k_cut, min_p_cut);
+    cut_ = fmaxf(fmaxf(top_k_cut, min_p_cut), overview.nucleus.floor);
     top_p_floor_ = rules::TopPFloor(filters, top_k_cut, min_p_cut);
-    top_p_is_open_ = filters.HasTopP() && cut_ < highest_;
+    top_p_is_open_ = filters.HasTopP() && cut_ < sure_;
     if (plan.weighs_whole_row) {
       // The list holds only what top-k keeps.
       source_ = {};
-      rough_total_ = overview.rough_weight;
     } else if (source_.IsListed()) {
       ApplyTopP();
     }
@@ -125,15 +117,13 @@ class Truncation {
 #pragma unroll 1
     for (int redraws = 0;; ++redraws) {
       const Winner winner = Draw(source_, cut_, PlainOdds{}, {highest_, purpose, draw});
-      if (winner.token < 0 || winner.score >= highest_) return winner.token;
+      if (winner.token < 0 || winner.score >= sure_) return winner.token;
       if (kUse == Use::kOneDraw && top_k_is_open_) {
         if (IsInTopK(winner.score, redraws == kMaxRedraws)) return winner.token;
         continue;
       }
       if (!top_p_is_open_) return winner.token;
-      const auto [verdict, total] =
-          JudgeByTopP<Format>(winner.score, top_p_floor_, highest_, rough_total_);
-      rough_total_ = total;
+      const Verdict verdict = JudgeByTopP<Format>(winner.score, top_p_floor_, highest_);
       if (verdict == Verdict::kKept) return winner.token;
       if (verdict == Verdict::kDropped) cut_ = rules::NextAbove(winner.score);
       if (verdict == Verdict::kTooClose || redraws == kMaxRedraws) ApplyTopP();
@@ -156,10 +146,10 @@ class Truncation {
 
   float highest_;
   float cut_;
+  float sure_;  // Whatever reaches both this and the cut is kept.
   Source<Format> source_;
   int32_t first_token_ = -1;
   float top_p_floor_ = rules::kLowest;
-  float rough_total_ = 0;
   bool top_k_is_open_ = false;
   bool top_p_is_open_ = false;
 };

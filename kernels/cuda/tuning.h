@@ -9,7 +9,7 @@ inline constexpr int kThreads = 512;
 inline constexpr int kWarps = kThreads / 32;
 // With two, one block streams its row while the other finishes.
 inline constexpr int kBlocksPerMultiprocessor = 2;
-// Loads from a list that a thread issues before it waits for the first.
+// Loads into registers that a thread issues before it waits for the first.
 inline constexpr int kLoadsInFlight = 4;
 
 // A team is a cluster of blocks that share the reading of one row.
@@ -27,7 +27,7 @@ inline constexpr int kListCapacity = 4096;
 inline constexpr int kShortlistCapacity = 128;
 inline constexpr int kBins = 2048;
 inline constexpr int kSortCapacity = 2048;
-inline constexpr int kMaxKeysInBin = 48;
+inline constexpr int kMaxKeysInBin = 128;
 
 // A top-k is first bounded in these bins, each round within one bin of the last.
 inline constexpr int kCoarseBins = 128;
@@ -37,16 +37,14 @@ inline constexpr float kWidestCoarseSpan = 4096;
 // A draw tries every token of so few chunks rather than rule them out by their noise.
 inline constexpr int kFewContenders = 128;
 
-// TopK counts every token in these bins, and compares up to so many of the last bin one by one.
+// TopK and top-p count every token in these bins.
 inline constexpr int kFineBins = 8192;
+// TopK compares so many tokens around its k-th with one another, rather than count them again.
 inline constexpr int kMaxCloseCalls = 512;
 
 // Cycles that the second block on a multiprocessor waits, for each 256 bytes of a row, when more
 // rows will follow. Out of step, one block reads while the other finishes.
 inline constexpr int kStaggerCycles = 20;
-
-// Filter writes a row twice, first as it reads, if top-k keeps under one token in so many.
-inline constexpr int kTokensPerKept = 64;
 
 // Redraws after which finding the exact cut is the cheaper way.
 inline constexpr int kMaxRedraws = 16;

@@ -44,8 +44,8 @@ struct Plan {
 };
 
 // A peak is the highest of the scores that one thread read at one place of its chunks. Unlike the
-// tokens of a summary, those are spread over the whole slice, so a run of likely tokens makes as
-// many high peaks as scattered ones do.
+// tokens of a chunk, those are spread over the whole slice, so a run of likely tokens makes as many
+// high peaks as scattered ones do.
 template <typename Format>
 inline constexpr int kPeakChunks = 8 / Format::kPerChunk;
 
@@ -72,7 +72,7 @@ struct Workspace {
     uint64_t rank_keys[kSortCapacity + 2];
     uint32_t bitmap[2 * kBins];
   };
-  // kFineBins bins run on into this place, in a kernel that has no peaks.
+  // kFineBins bins run on into this place, until the peaks come or in a kernel that has none.
   union {
     Chunk peaks[kPeakChunks<F32>][kThreads];
     Entry close_calls[kMaxCloseCalls + kListSlack];  // In such a kernel, once it has counted.

@@ -40,7 +40,7 @@ TEST_P(Conformance, EveryTokenReachesItsGroupsBound) {
   CheckedEverywhere(AgainstTheNoise(cancels_least, {}));
 }
 
-// Here the lower a score is, the higher its key: top-p drops one winner after another.
+// Here the lower a score is, the higher its key: a filter drops one winner after another.
 TEST_P(Conformance, EachRedrawGainsOnlyOneToken) {
   const auto nearly_cancels = [](const rules::Noise& noise, int32_t token) {
     return -0.9 * noise.Gumbel(token);
@@ -48,6 +48,46 @@ TEST_P(Conformance, EachRedrawGainsOnlyOneToken) {
   for (const float top_p : {0.1F, 0.9F}) {
     CheckedEverywhere(AgainstTheNoise(nearly_cancels, {.top_p = top_p}));
   }
+  CheckedEverywhere(AgainstTheNoise(nearly_cancels, {.top_k = 9'000}));
+  CheckedEverywhere(AgainstTheNoise(nearly_cancels, {.top_k = 1'000}));
+}
+
+// The highest score has the worst noise of the row, and loses to a token whose key is nearly as
+// low.
+TEST_P(Conformance, AWinnerWithAVeryLowKeyIsFound) {
+  const rules::Noise noise({.seed = kSeed, .offset = 0, .stream = 0});
+  int32_t unluckiest = 0;
+  for (int32_t token = 0; token < kColumns; ++token) {
+    if (noise.Gumbel(token) < noise.Gumbel(unluckiest)) unluckiest = token;
+  }
+  ASSERT_LT(noise.Gumbel(unluckiest), -2.2);
+  const int32_t group = unluckiest / rules::kGroupSize == 3 ? 4 : 3;
+  const int32_t rival = group * rules::kGroupSize + rules::LeastPosition(noise.GroupBits(group));
+  const auto logit_of = [&](const rules::Noise& /*noise*/, int32_t token) {
+    if (token == rival) return noise.Gumbel(unluckiest) + 0.02 - noise.Gumbel(rival);
+    return token == unluckiest ? 0.0 : -40.0;
+  };
+  for (const int64_t top_k : {0, 5'000}) {
+    EXPECT_EQ(Checked(AgainstTheNoise(logit_of, {.top_k = top_k})).tokens.all, Ids{rival});
+  }
+}
+
+TEST_P(Conformance, TopPOnTheEdgeOfABf16ValueKeepsAllOrNoneOfIt) {
+  const Matrix logits = cases::MakeMatrix(RowKind::kFlat, 1, kColumns, LOGITD_BF16, 1);
+  double above = 0;
+  double total = 0;
+  for (const double logit : logits.Row(0)) {
+    total += std::exp(logit);
+    if (logit > 1.5) above += std::exp(logit);
+  }
+  const std::vector<double> offsets = {-1e-4, -2e-5, -2e-6, 2e-6, 2e-5, 1e-4};
+  Batch batch = cases::BatchOf(Operation::kFilter,
+                               Matrix::Repeat(logits.Row(0), std::ssize(offsets), LOGITD_BF16));
+  for (size_t row = 0; row < offsets.size(); ++row) {
+    batch.rows[row].top_p = static_cast<float>(above / total + offsets[row]);
+  }
+  const Matrix filtered = Checked(batch).filtered;
+  EXPECT_LT(Survivors(filtered, 2).size(), Survivors(filtered, 3).size());
 }
 
 TEST_P(Conformance, TopPOnTheWinnersEdgeAgreesWithTheKeptSet) {

@@ -1,24 +1,29 @@
-// The short way to a token that is greedy or drawn from all that a row allows. Neither needs the
-// row's highest score first, so the team meets only once.
-#pragma once
-
+// One token a row that is greedy or drawn from all that the row allows. Neither needs a plan,
+// peaks, or the row's highest score beforehand.
 #include <cstdint>
 
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/contest.cuh"
+#include "kernels/cuda/draw.cuh"
 #include "kernels/cuda/jobs.h"
 #include "kernels/cuda/keys.cuh"
-#include "kernels/cuda/landing.cuh"
-#include "kernels/cuda/plan.cuh"
+#include "kernels/cuda/sample.cuh"
 #include "kernels/cuda/slot.cuh"
 #include "kernels/cuda/summaries.cuh"
+#include "kernels/cuda/tiles.cuh"
 #include "kernels/rules/arrays.h"
 #include "kernels/rules/number.h"
 
 namespace logitd::cuda {
+namespace {
+
+struct Outcome {
+  int32_t status;
+  int32_t token = -1;
+};
 
 template <typename Format>
-__device__ __forceinline__ int32_t ReadGreedy(const Row& row, Entry edge) {
+__device__ __forceinline__ Outcome ReadGreedy(const Row& row, Entry edge) {
   float highest_or_nan = edge.score;
   float highest = -rules::kInfinity;
   int32_t best_id = 0;
@@ -44,7 +49,7 @@ __device__ __forceinline__ int32_t ReadGreedy(const Row& row, Entry edge) {
       rules::Max(rules::RankKey(highest, FirstToken<Format>(row, best_id) + position),
                  rules::RankKey(edge.score, edge.token));
   const uint64_t key = Reduce<Highest>(Crew::OfTeam(), isnan(highest_or_nan) ? ~uint64_t{0} : own);
-  return rules::ScoreOfRankKey(key) >= rules::kLowest ? rules::TokenOfRankKey(key) : -1;
+  return {StatusOf(true, rules::ScoreOfRankKey(key)), rules::TokenOfRankKey(key)};
 }
 
 // Estimates z from a highest score of 0, which shifts every key alike.
@@ -56,8 +61,9 @@ struct FromZero {
 };
 
 template <typename Format, typename MakeNoise>
-__device__ __forceinline__ int32_t ReadAndDraw(const Row& row, Entry edge, float rate,
+__device__ __forceinline__ Outcome ReadAndDraw(const Row& row, Entry edge, float temperature,
                                                MakeNoise make_noise) {
+  const float rate = RoughRate(temperature);
   const Contest<Format, FromZero> contest(row, rules::kLowest, {rate});
   contest.RollAhead(make_noise);
   Summarizer<Format> summarizer(row);
@@ -73,14 +79,26 @@ __device__ __forceinline__ int32_t ReadAndDraw(const Row& row, Entry edge, float
   leaders.second =
       fmaxf(leaders.second, reached < rules::kInfinity ? KeyToRival(reached) : rules::kInfinity);
   leaders = leaders.OfCrew(Crew::OfTeam());
-  return leaders.IsSettled() ? leaders.first.token : -1;
+  if (leaders.IsSettled()) [[likely]]
+    return {LOGITD_ROW_OK, leaders.first.token};
+
+  // A row that fails, has a near tie, or is out of f32's range. Its summaries serve again.
+  KeepRow(row);
+  if (Thread() == 0) Shared().plan.draw_scale = rules::Scale(temperature);
+  highest = HighestOf(Crew::OfTeam(), highest);
+  if (const int32_t status = StatusOf(true, highest); status != LOGITD_ROW_OK) return {status};
+  const float estimate = KeyToRival(leaders.best) - highest * rate;
+  return {LOGITD_ROW_OK,
+          DrawExactly<Format>({}, rules::kLowest,
+                              estimate < rules::kInfinity ? estimate : -rules::kInfinity,
+                              PlainOdds{}, {highest, rules::Purpose::kSample, 0})
+              .token};
 }
 
-// Follows StartRow, for a job that is_untruncated. Returns -1, with the workspace free, to leave a
-// row to the long way: one that fails, has a near tie, or is out of f32's range.
 template <typename Format>
-__device__ __forceinline__ int32_t SampleUntruncated(const SampleJob& job, const Slot& slot,
-                                                     Row row) {
+__device__ __forceinline__ Outcome Sample(const SampleJob& job, const Slot& slot) {
+  Row row = StartRow<Format, /*kStaggers=*/true>(job.batch, slot);
+
   // A lane fetches each parameter, so that they arrive together.
   constexpr int kTemperatureLane = 3;
   static_assert(kOffset == kSeed + 1 && kStream == kSeed + 2);
@@ -93,18 +111,35 @@ __device__ __forceinline__ int32_t SampleUntruncated(const SampleJob& job, const
   const float temperature =
       __int_as_float(__shfl_sync(kAllLanes, static_cast<int32_t>(value), kTemperatureLane));
 
-  const float rate = RoughRate(temperature);
-  if (!row.overlay.mask.valid || (temperature != 0 && isnan(rate))) {
+  if (!row.overlay.mask.valid || rules::Filters{.temperature = temperature}.Fault() != nullptr)
+      [[unlikely]] {
     WaitForAllCopies();
-    return -1;
+    return {LOGITD_ROW_INVALID};
   }
   if (temperature == 0 || job.fields.of[kTopK].value == 1) return ReadGreedy<Format>(row, edge);
-  return ReadAndDraw<Format>(row, edge, rate, [&] {
+  return ReadAndDraw<Format>(row, edge, temperature, [&] {
     const auto value_of = [&](Field of) { return __shfl_sync(kAllLanes, value, of - kSeed); };
     const uint32_t own_lanes = __ballot_sync(kAllLanes, is_own);
     const auto has_own = [&](Field of) { return (own_lanes >> (of - kSeed) & 1U) != 0; };
     return NoiseOf(slot, value_of(kSeed), value_of(kOffset), value_of(kStream), has_own(kSeed),
                    has_own(kStream));
+  });
+}
+
+template <typename Format>
+__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+    UntruncatedSampleKernel(const __grid_constant__ SampleJob job) {
+  const Slot slot = OpenSlot(job.batch);
+  if (slot.row < 0) return;
+  const auto [status, token] = Sample<Format>(job, slot);
+  PutToken(job, status, token);
+}
+
+}  // namespace
+
+cudaError_t LaunchUntruncatedSample(const SampleJob& job, cudaStream_t stream) {
+  return WithFormat(job.batch.logits.dtype, [&]<typename Format>(Format) {
+    return GridOf<UntruncatedSampleKernel<Format>>(kBytesWithoutDraws).LaunchBatch(job, stream);
   });
 }
 

@@ -1,0 +1,49 @@
+// Filter with nothing but a mask to apply: a row is written as it is read, and again if it fails.
+#include <cstdint>
+
+#include "kernels/api/call.h"
+#include "kernels/cuda/filter_output.cuh"
+#include "kernels/cuda/grid.h"
+#include "kernels/cuda/jobs.h"
+#include "kernels/cuda/slot.cuh"
+#include "kernels/cuda/start.cuh"
+#include "kernels/cuda/tiles.cuh"
+#include "kernels/rules/arrays.h"
+
+namespace logitd::cuda {
+namespace {
+
+template <typename Format>
+__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+    MaskKernel(const __grid_constant__ FilterJob job) {
+  const Slot slot = OpenSlot(job.batch);
+  Row row = StartRow<Format>(job.batch, slot);
+  row.overlay.mask = rules::MaskFor(job.batch.bitmask, slot.row);
+  const Writer<Format> writer(job, row);
+  const Entry edge = OwnEdge<Format>(row, Thread());
+  Chunk peaks = ChunkOf(Format::kMinusInfinity);
+  ForEachTile<Format>(row, [&](int32_t first_id, Chunk(&chunks)[kTileSlots]) {
+#pragma unroll
+    for (int i = 0; i < kTileSlots; ++i) {
+      writer.PutChunk(first_id + i * kThreads, chunks[i]);
+      Format::Raise(peaks, chunks[i]);
+    }
+  });
+  if (Thread() < row.own_edges) writer.Put(edge.token, Format::BitsOf(edge.score));
+
+  const float highest =
+      HighestOf(Crew::OfTeam(), MaxOrNan(Format::HighestOrNan(peaks), edge.score));
+  const int32_t status = StatusOf(row.overlay.mask.valid, highest);
+  if (IsWriter()) job.statuses[slot.index] = status;
+  writer.Blank(status == LOGITD_ROW_OK ? row.length : 0);
+}
+
+}  // namespace
+
+cudaError_t LaunchMask(const FilterJob& job, cudaStream_t stream) {
+  return WithFormat(job.batch.logits.dtype, [&]<typename Format>(Format) {
+    return GridOf<MaskKernel<Format>>(offsetof(Workspace, shortlist)).LaunchBatch(job, stream);
+  });
+}
+
+}  // namespace logitd::cuda

@@ -1,0 +1,108 @@
+// The first read of a member's slice, a tile at a time.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/format.cuh"
+#include "kernels/cuda/intrinsics.cuh"
+#include "kernels/cuda/landing.cuh"
+#include "kernels/cuda/row.cuh"
+#include "kernels/cuda/workspace.cuh"
+
+namespace logitd::cuda {
+
+// A tile has a chunk for each slot of each thread.
+inline constexpr int kTileSlots = decltype(InList())::kSlots;
+inline constexpr int kTileChunks = kTileSlots * kThreads;
+
+// Byte i of `allowed` is the mask of slot i. A chunk that it forbids entirely is not read, and
+// comes out as -inf, as do those past the slice.
+template <typename Format>
+__device__ __forceinline__ void StartTile(const Row& row, int32_t tile, uint32_t allowed) {
+  const int32_t first_id = tile + Thread();
+  const uint4* from = row.chunks + first_id;
+  bool is_read[kTileSlots];
+  bool reads_all = true;
+#pragma unroll
+  for (int i = 0; i < kTileSlots; ++i) {
+    is_read[i] = first_id + i * kThreads < row.end && (allowed & (0xFFU << (8 * i))) != 0;
+    reads_all &= is_read[i];
+    InList().Start(i, from + i * kThreads, is_read[i]);
+  }
+  if (reads_all) return;
+  const Chunk nothing = ChunkOf(Format::kMinusInfinity ^ row.overlay.flip);
+#pragma unroll
+  for (int i = 0; i < kTileSlots; ++i) {
+    if (!is_read[i]) InList()[i] = nothing;
+  }
+}
+
+// A warp's 32 chunks of one slot take kPerChunk words of the mask. Each lane fetches one word.
+template <typename Format>
+__device__ __forceinline__ MaskWindow WindowOfTile(const Row& row, int32_t tile) {
+  const int slot = (LaneId() >> Format::kChunkBits) % kTileSlots;
+  const int32_t first_token = FirstToken<Format>(row, tile + slot * kThreads + WarpId() * 32);
+  return {row.overlay.mask, first_token + 32 * (LaneId() % Format::kPerChunk)};
+}
+
+// A byte for each slot.
+template <typename Format>
+__device__ __forceinline__ uint32_t MasksOfSlots(const MaskWindow& window) {
+  const uint32_t own_word = window.Bits();
+  const int first_bit = LaneId() * Format::kPerChunk;
+  uint32_t masks = 0;
+#pragma unroll
+  for (int i = 0; i < kTileSlots; ++i) {
+    const uint32_t word = __shfl_sync(kAllLanes, own_word, i * Format::kPerChunk + first_bit / 32);
+    masks |= ((word >> (first_bit % 32)) & ((1U << Format::kPerChunk) - 1)) << (8 * i);
+  }
+  return masks;
+}
+
+// Needs no more of the overlay than its flip.
+template <typename Format>
+__device__ __forceinline__ void StartReading(const Row& row) {
+  constexpr int kChunksPerLine = 128 / sizeof(Chunk);
+  StartTile<Format>(row, row.begin, ~0U);
+  // With few rows, memory has little else to do, and each tile would wait for it anew.
+  if (Team::Size() == 1 || row.end - row.begin <= kTileChunks) return;
+#pragma unroll
+  for (int line = 0; line < kPrefetchedBytes / 128; line += kThreads) {
+    const int32_t id = row.begin + kTileChunks + (line + Thread()) * kChunksPerLine;
+    if (id < row.end) PrefetchToL2(row.chunks + id);
+  }
+}
+
+// Follows StartReading. Calls use(id, chunks) in whole warps, for the chunks id + i * kThreads of
+// this member's slice and for some past its end.
+template <typename Format, typename Use>
+__device__ __forceinline__ void ForEachTile(const Row& row, Use use) {
+  const bool is_masked = row.overlay.mask.present;
+  uint32_t allowed = ~0U;
+  MaskWindow coming;
+  if (is_masked) {
+    const MaskWindow first = WindowOfTile<Format>(row, row.begin);
+    coming = WindowOfTile<Format>(row, row.begin + kTileChunks);
+    allowed = MasksOfSlots<Format>(first);
+  }
+#pragma unroll 1
+  for (int32_t tile = row.begin; tile + WarpId() * 32 < row.end; tile += kTileChunks) {
+    WaitForAllCopies();
+    Chunk chunks[kTileSlots];
+#pragma unroll
+    for (int i = 0; i < kTileSlots; ++i) chunks[i] = InList()[i];
+    const uint32_t allowed_now = allowed;
+    if (tile + kTileChunks < row.end) {
+      if (is_masked) {
+        allowed = MasksOfSlots<Format>(coming);
+        coming = WindowOfTile<Format>(row, tile + 2 * kTileChunks);
+      }
+      StartTile<Format>(row, tile + kTileChunks, allowed);
+    }
+    ApplyOverlay<Format>(row.overlay, allowed_now, chunks);
+    use(tile + Thread(), chunks);
+  }
+}
+
+}  // namespace logitd::cuda
