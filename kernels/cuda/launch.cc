@@ -94,8 +94,10 @@ class Schedule {
               .mask_words = static_cast<int32_t>(mask_bytes / int64_t{sizeof(int32_t)})};
 
     const int64_t input_bytes = logits.rows * vocabulary * rules::ElementBytes(logits.dtype);
-    const int64_t budget = std::max(input_bytes / kInputPerScratch,
-                                    std::min(kSlotsThatFillGpu * edits_.slot_bytes, kAmpleScratch));
+    int64_t budget = input_bytes / kInputPerScratch;
+    if (input_bytes < kLargeBatchBytes) {
+      budget = std::max(budget, std::min(kSlotsThatFillGpu * edits_.slot_bytes, kAmpleScratch));
+    }
     slots_per_launch_ =
         std::min(slots_per_launch_, std::max<int64_t>(budget / edits_.slot_bytes, 1));
   }

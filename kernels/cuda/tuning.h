@@ -49,9 +49,10 @@ inline constexpr int kStaggerCycles = 20;
 // Redraws after which finding the exact cut is the cheaper way.
 inline constexpr int kMaxRedraws = 16;
 
-// Scratch for edits is reused from launch to launch, to stay under a tenth of the logits. It may
-// pass that only as far as it takes to keep the GPU full.
+// Scratch for edits is reused from launch to launch, to stay under a tenth of the logits. A batch
+// that is not large may pass that, as far as it takes to keep the GPU full.
 inline constexpr int64_t kInputPerScratch = 10;
+inline constexpr int64_t kLargeBatchBytes = int64_t{128} << 20;
 inline constexpr int64_t kSlotsThatFillGpu = 264;
 inline constexpr int64_t kAmpleScratch = int64_t{256} << 20;
 

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <thread>
 
+#include "kernels/cuda/launch.h"
 #include "tests/cases/random.h"
 #include "tests/cases/random_batch.h"
 #include "tests/cuda/device.h"
@@ -15,6 +16,14 @@ using Launches = GpuTest;
 
 constexpr Operation kOperations[] = {Operation::kSample, Operation::kFilter, Operation::kTopK,
                                      Operation::kVerify};
+
+TEST(Scratch, StaysUnderATenthOfALargeBatch) {
+  LogitdSampleCall call{.logits = {.rows = 1024, .columns = 128'256, .dtype = LOGITD_BF16}};
+  EXPECT_EQ(cuda::ScratchBytes(call), 0);
+  call.shaping.output_ids = {.given = true, .max_length = 30'000};
+  EXPECT_GT(cuda::ScratchBytes(call), 0);
+  EXPECT_LE(cuda::ScratchBytes(call), 1024 * 128'256 * 2 / 10);
+}
 
 TEST_F(Launches, ReachRowsPastTwoToThe32Elements) {
   constexpr int64_t kRows = 28'300;
