@@ -59,6 +59,21 @@ __device__ __forceinline__ Least LeastAround(const rules::Noise& noise, int32_t 
   return Least::Of(noise.GroupBits(token >> rules::kGroupBits));
 }
 
+// Leaders with order keys, which a warp reduces in one instruction.
+struct OrderedLeaders {
+  Entry first;
+  uint32_t best;
+  uint32_t second;
+
+  __device__ OrderedLeaders OfWarp() const {
+    const uint32_t highest = WarpReduce<Highest>(best);
+    const int lane = BitWidth(__ballot_sync(kAllLanes, best == highest)) - 1;
+    return {{__shfl_sync(kAllLanes, first.token, lane), __shfl_sync(kAllLanes, first.score, lane)},
+            highest,
+            WarpReduce<Highest>(LaneId() == lane ? second : max(best, second))};
+  }
+};
+
 // The two highest estimates among some entries, and the entry that has the first.
 struct Leaders {
   Entry first{-1, 0};
@@ -71,17 +86,19 @@ struct Leaders {
     best = fmaxf(best, key);
   }
 
-  __device__ Leaders OfWarp() const {
-    const float highest = WarpHighest(best);
-    const int lane = __ffs(static_cast<int>(__ballot_sync(kAllLanes, best == highest))) - 1;
-    return {{__shfl_sync(kAllLanes, first.token, lane), __shfl_sync(kAllLanes, first.score, lane)},
-            highest,
-            WarpHighest(LaneId() == lane ? second : fmaxf(best, second))};
-  }
+  __device__ Leaders OfWarp() const { return From(Ordered().OfWarp()); }
 
   __device__ __forceinline__ Leaders OfCrew(Crew crew) const {
-    return Exchange(crew, OfWarp(),
-                    [](const Posts<Leaders>& posts) { return posts.OwnOr({}).OfWarp(); });
+    return From(Exchange(crew, Ordered().OfWarp(), [](const Posts<OrderedLeaders>& posts) {
+      return posts.OwnOr({}).OfWarp();
+    }));
+  }
+
+  __device__ OrderedLeaders Ordered() const {
+    return {first, rules::OrderKey(best), rules::OrderKey(second)};
+  }
+  static __device__ Leaders From(const OrderedLeaders& ordered) {
+    return {ordered.first, rules::FromOrderKey(ordered.best), rules::FromOrderKey(ordered.second)};
   }
 
   __device__ bool IsSettled() const {
