@@ -169,6 +169,12 @@ TEST_F(Launches, EndInBoundsWhileTheLogitsAreRewritten) {
   for (const Operation operation : kOperations) {
     for (int seed = 0; seed < 60; ++seed) {
       Batch batch = RandomBatch(operation, pool.Slice(0, 1 + seed % 24), seed);
+      if (seed % 4 == 0 && operation != Operation::kVerify) {
+        // The kernels for batches that ask for one simple thing.
+        batch =
+            BatchOf(operation, batch.logits, {.top_k = operation == Operation::kTopK ? 2'048 : 0});
+        batch.sorted = seed % 8 == 0;
+      }
       batch.logits = logits.Slice(seed % 16, batch.logits.rows);
       batch.fill = -1;
       batch.failed_token = -1;

@@ -65,6 +65,16 @@ TEST_P(Paths, EveryFilterWithExtras) {
   Compare(batch);
 }
 
+TEST_P(Paths, UntruncatedAndOnlyMasked) {
+  Batch batch = BatchOf(Operation::kSample, MakeMatrix(Kind(), 3, 16'411, LOGITD_BF16, 1));
+  batch.masks = {MakeMask(513, 0.5F, 1)};
+  batch.operation = Operation::kFilter;
+  Compare(batch);
+  batch.operation = Operation::kSample;
+  batch.rows = {{}, {.temperature = 0}, {.temperature = 1e30F}};
+  Compare(batch);
+}
+
 // More rows with edits than there is scratch for, so that launches take turns with it.
 TEST_F(GpuTest, PathsOfEditsOfManyRows) {
   Compare(BatchOf(Operation::kSample, MakeMatrix(RowKind::kZipf, 270, 70, LOGITD_BF16, 1),
@@ -76,6 +86,10 @@ TEST_P(Paths, TopKOfEverySize) {
   batch.rows = {{.top_k = 20}, {.top_k = 2'048}, {.top_k = 5'000}};
   batch.with_values = true;
   batch.sorted = Kind() != RowKind::kClustered;
+  Compare(batch);
+  // Without the largest k, the batch takes another kernel.
+  batch.logits = batch.logits.Slice(0, 2);
+  batch.rows.pop_back();
   Compare(batch);
 }
 
