@@ -8,6 +8,7 @@
 
 #include "absl/time/clock.h"
 #include "grpc/health/v1/health.pb.h"
+#include "proto/wire/status.h"
 
 namespace logitd::cli {
 
@@ -25,7 +26,7 @@ absl::StatusOr<std::string> CheckHealth(const Client& client, absl::Duration tim
                  [done](const grpc::Status& status) { done->set_value(status); });
   const grpc::Status status = done->get_future().get();
   if (status.ok()) return std::string(HealthCheckResponse::ServingStatus_Name(response.status()));
-  return absl::Status(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
+  return wire::FromGrpc(status);
 }
 
 }  // namespace logitd::cli

@@ -6,6 +6,7 @@
 
 #include "absl/time/clock.h"
 #include "logitd/v1/sampler.grpc.pb.h"
+#include "proto/wire/status.h"
 
 namespace logitd::cli {
 
@@ -22,8 +23,7 @@ absl::StatusOr<Sender> NewSender(const Client& client, absl::string_view transpo
       v1::SampleResponse reply;
       const grpc::Status status = stub->Sample(&context, request, &reply);
       if (status.ok()) return reply;
-      return absl::Status(static_cast<absl::StatusCode>(status.error_code()),
-                          status.error_message());
+      return wire::FromGrpc(status);
     };
   }
   Logits logits = AsLogits(view);

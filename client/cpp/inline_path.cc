@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "proto/wire/inline.h"
+#include "proto/wire/status.h"
 
 namespace logitd::client {
 namespace {
@@ -31,12 +32,8 @@ std::string PathOf(const char* method) {
   return absl::StrCat("/logitd.v1.SamplerService/", method);
 }
 
-absl::Status FromGrpc(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
-}
-
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
-  return FromGrpc(
+  return wire::FromGrpc(
       grpc::SerializationTraits<google::protobuf::Message>::Deserialize(&bytes, &message));
 }
 
@@ -107,7 +104,7 @@ absl::Status CallUnary(const std::shared_ptr<grpc::Channel>& channel, const char
   void* tag = nullptr;
   bool ok = false;
   queue.Next(&tag, &ok);
-  return status.ok() ? Parse(bytes, reply) : FromGrpc(status);
+  return status.ok() ? Parse(bytes, reply) : wire::FromGrpc(status);
 }
 
 }  // namespace
@@ -193,7 +190,7 @@ class InlinePath::Stream {
     bool ok = false;
     call_->Finish(&status, &status);
     queue_.Next(&tag, &ok);
-    return status.ok() ? absl::UnavailableError("the stream has ended") : FromGrpc(status);
+    return status.ok() ? absl::UnavailableError("the stream has ended") : wire::FromGrpc(status);
   }
 
   const std::string path_ = PathOf("Stream");

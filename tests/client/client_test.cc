@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/cli/smoke.h"
+#include "proto/wire/status.h"
 #include "tests/server/support/stub.h"
 #include "tests/server/support/test_server.h"
 
@@ -79,7 +80,7 @@ TEST_F(ClientTest, ARegionCannotBeNamedOverGrpc) {
   const auto request =
       Parse<v1::SampleRequest>("logits { dtype: DATA_TYPE_F32 region { size: 4 } }");
   const Buffer buffer = client_.NewBuffer(4).value();
-  EXPECT_THAT(AsAbsl(Stub(client_.channel()).Sample(&context, request, &reply)),
+  EXPECT_THAT(wire::FromGrpc(Stub(client_.channel()).Sample(&context, request, &reply)),
               Fails(StatusCode::kInvalidArgument, "only on the connection that opened it"));
 }
 

@@ -20,6 +20,7 @@
 #include "absl/time/clock.h"
 #include "logitd/client.h"
 #include "process.h"
+#include "proto/wire/status.h"
 #include "tests/server/support/stub.h"
 #include "tests/server/support/test_server.h"
 
@@ -49,7 +50,7 @@ Request Greedy(int64_t bytes) {
 absl::Status Sample(const std::string& address, int64_t bytes) {
   grpc::ClientContext context;
   v1::SampleResponse reply;
-  return AsAbsl(
+  return wire::FromGrpc(
       Stub(NewConnection(address)).Sample(&context, Greedy<v1::SampleRequest>(bytes), &reply));
 }
 
@@ -79,7 +80,7 @@ class Flood {
           .UnaryCall(&call.context, method, {}, &call.request, &call.reply,
                      [this](const grpc::Status& status) {
                        const std::lock_guard lock(mutex_);
-                       ++outcomes_[AsAbsl(status).code()];
+                       ++outcomes_[wire::FromGrpc(status).code()];
                        ++answered_;
                        changed_.notify_all();
                      });

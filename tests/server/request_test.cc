@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/unknown_field_set.h"
+#include "proto/wire/status.h"
 #include "tests/server/support/stub.h"
 #include "tests/server/support/test_server.h"
 
@@ -28,7 +29,7 @@ class RequestTest : public ::testing::Test {
   absl::Status Send(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Reply*),
                     const Request& request, Reply& reply) {
     grpc::ClientContext context;
-    return AsAbsl((stub_.*method)(&context, request, &reply));
+    return wire::FromGrpc((stub_.*method)(&context, request, &reply));
   }
 
   template <typename Request, typename Reply>

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "proto/wire/status.h"
 #include "server/rpc/reactors.h"
 #include "tests/server/support/stub.h"
 #include "tests/server/support/test_server.h"
@@ -37,8 +38,9 @@ class Pending {
     context_.set_deadline(deadline);
     const auto done = std::make_shared<std::promise<absl::Status>>();
     status_ = done->get_future();
-    stub.async()->Sample(&context_, &request_, &reply_,
-                         [done](const grpc::Status& status) { done->set_value(AsAbsl(status)); });
+    stub.async()->Sample(&context_, &request_, &reply_, [done](const grpc::Status& status) {
+      done->set_value(wire::FromGrpc(status));
+    });
   }
   ~Pending() { status_.wait(); }
 
@@ -67,7 +69,7 @@ absl::StatusOr<std::string> CallWithBytes(const std::string& address, const char
   const grpc::Status status = grpc::internal::BlockingUnaryCall(
       Connect(address).get(), Rpc(method, Rpc::NORMAL_RPC), &context, Bytes(request), &reply);
   grpc::Slice slice;
-  if (!status.ok() || !reply.DumpToSingleSlice(&slice).ok()) return AsAbsl(status);
+  if (!status.ok() || !reply.DumpToSingleSlice(&slice).ok()) return wire::FromGrpc(status);
   return std::string(slice.begin(), slice.end());
 }
 

@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "logitd/v1/sampler.grpc.pb.h"
+#include "proto/wire/status.h"
 
 namespace logitd::testing {
 
@@ -15,10 +16,6 @@ using Stub = v1::SamplerService::Stub;
 
 inline std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
   return grpc::CreateChannel(address, grpc::InsecureChannelCredentials());
-}
-
-inline absl::Status AsAbsl(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
 }
 
 }  // namespace logitd::testing
