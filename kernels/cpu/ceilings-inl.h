@@ -17,13 +17,21 @@ namespace logitd::cpu::HWY_NAMESPACE {
 // Covers every rounding error of a bound many times over.
 inline constexpr float kCeilingMargin = 1.0F / 256;
 
-inline constexpr float kLog2Error = 0.0861F;
-
-// Between log2(x) - kLog2Error and log2(x), rounding aside; -127 for 0.
+// Between log2(x) - 0.0861 and log2(x), rounding aside; -127 for 0.
 HWY_INLINE Floats Log2FromBelow(Floats x) {
   const Tag<float> d;
   return hn::MulAdd(hn::ConvertTo(d, hn::BitCast(Tag<int32_t>(), x)), hn::Set(d, 0x1p-23F),
                     hn::Set(d, -127));
+}
+
+inline constexpr float kFineLog2Error = 0.0155F;
+
+// The same within kFineLog2Error, by a parabola between powers of two.
+HWY_INLINE Floats FineLog2FromBelow(Floats x) {
+  const Tag<float> d;
+  const Floats mantissa = Mantissa(x);
+  const Floats slope = hn::MulAdd(mantissa, hn::Set(d, -0.3466F), hn::Set(d, 1.0398F));
+  return hn::MulAdd(mantissa, slope, hn::Sub(Log2FromBelow(x), hn::Set(d, 0.7009F)));
 }
 
 // From the high word of the bits: less than rules::Uniform by at most 2^-31, rounding aside.
@@ -63,13 +71,17 @@ HWY_INLINE void SetGroupCounters(const rules::Noise& noise, Uints ids, LaneWords
   SetCounters(noise.key(), hn::ShiftRight<rules::kGroupBits + 1>(ids), noise.group_tag(), out);
 }
 
-// z / ln 2, and -inf up to the next multiple of 32.
-HWY_INLINE void SetRoughWeights(const float* scores, int32_t size, const rules::Scale& scale,
-                                float* HWY_RESTRICT weights) {
-  for (int32_t i = 0; i < ((size + 31) & ~31); ++i) {
-    const float weight = scale.RoughLog2Weight(scores[i]);
-    weights[i] = i < size ? weight : -rules::kInfinity;
-  }
+// z / ln 2 of a vector of tokens, and -inf for those past `size`.
+HWY_INLINE Floats RoughWeightsAt(const float* scores, int32_t first, int32_t size,
+                                 const rules::Scale& scale) {
+  const Tag<float> d;
+  const int32_t lanes = FloatLanes();
+  HWY_ALIGN float weights[hn::MaxLanes(d)];
+#pragma GCC unroll 1  // Unrolled first, it would not be vectorised.
+  for (int32_t i = 0; i < lanes; ++i) weights[i] = scale.RoughLog2Weight(scores[first + i]);
+  const auto counts = hn::Lt(CountingFrom(first), hn::Set(Tag<int32_t>(), size));
+  return hn::IfThenElse(hn::RebindMask(d, counts), hn::Load(d, weights),
+                        hn::Set(d, -rules::kInfinity));
 }
 
 inline void BoundGroups(const Scores& shared_row, const DrawSetting& shared_draw,
@@ -154,10 +166,10 @@ inline void BoundByGroupNoise(Tokens tokens, int32_t size, const DrawSetting& sh
                               float* HWY_RESTRICT ceilings) {
   const DrawSetting draw = shared_draw;
   const Tag<float> d;
-  SetRoughWeights(tokens.scores, size, draw.scale, ceilings);
   const auto bound = [&](const LaneWords& words, int32_t at) HWY_ATTR {
     const Uints high = Pick(LoadIndices(tokens.ids + at), kGroupSize, words.y, words.w);
-    hn::StoreU(hn::Add(GroupGumbelFromAbove(high), hn::LoadU(d, ceilings + at)), d, ceilings + at);
+    const Floats weight = RoughWeightsAt(tokens.scores, at, size, draw.scale);
+    hn::StoreU(hn::Add(GroupGumbelFromAbove(high), weight), d, ceilings + at);
   };
   for (int32_t i = 0; i < size; i += 2 * FloatLanes()) {
     LaneWords a;
@@ -173,15 +185,20 @@ inline void BoundByGroupNoise(Tokens tokens, int32_t size, const DrawSetting& sh
 inline int32_t GatherBand(Tokens tokens, std::span<const float> ceilings, float low, float high,
                           Tokens out) {
   const Tag<float> d;
-  int32_t size = 0;
+  ptrdiff_t size = 0;
+  Ints places = CountingFrom(0);
   for (size_t i = 0; i < ceilings.size(); i += FloatLanes()) {
     const Floats ceiling = hn::LoadU(d, ceilings.data() + i);
     const FloatMask chosen =
         hn::And(hn::Ge(ceiling, hn::Set(d, low)), hn::Lt(ceiling, hn::Set(d, high)));
-    size = Append(hn::LoadU(d, tokens.scores + i), hn::LoadU(Tag<int32_t>(), tokens.ids + i),
-                  chosen, out, size);
+    size += Append(places, chosen, out.ids + size);
+    places = hn::Add(places, hn::Set(Tag<int32_t>(), FloatLanes()));
   }
-  return size;
+  for (ptrdiff_t i = 0; i < size; ++i) {
+    out.scores[i] = tokens.scores[out.ids[i]];
+    out.ids[i] = tokens.ids[out.ids[i]];
+  }
+  return static_cast<int32_t>(size);
 }
 
 inline float BoundTokens(Tokens tokens, int32_t size, const DrawSetting& shared_draw,
@@ -189,8 +206,6 @@ inline float BoundTokens(Tokens tokens, int32_t size, const DrawSetting& shared_
   const DrawSetting draw = shared_draw;
   const Tag<float> d;
   const Tag<uint32_t> du;
-  SetRoughWeights(tokens.scores, size, draw.scale, ceilings);
-
   const rules::Words key = draw.noise.key();
   Floats sure = hn::Set(d, rules::kLowest);
   for (int32_t i = 0; i < size; i += FloatLanes()) {
@@ -210,12 +225,12 @@ inline float BoundTokens(Tokens tokens, int32_t size, const DrawSetting& shared_
     const Floats low = hn::MulAdd(ExponentialFromBelow(least), share, ExponentialFromBelow(more));
     const Floats high = hn::MulAdd(ExponentialFromAbove(least), share,
                                    hn::Add(ExponentialFromAbove(more), hn::Set(d, 0x1p-29F)));
-    const Floats weight = hn::LoadU(d, ceilings + i);
-    hn::StoreU(hn::Sub(hn::Add(weight, hn::Set(d, kCeilingMargin)), Log2FromBelow(low)), d,
+    const Floats weight = RoughWeightsAt(tokens.scores, i, size, draw.scale);
+    hn::StoreU(hn::Sub(hn::Add(weight, hn::Set(d, kCeilingMargin)), FineLog2FromBelow(low)), d,
                ceilings + i);
-    sure = hn::Max(sure, hn::Sub(weight, Log2FromBelow(high)));
+    sure = hn::Max(sure, hn::Sub(weight, FineLog2FromBelow(high)));
   }
-  return hn::GetLane(hn::MaxOfLanes(d, sure)) - (kLog2Error + kCeilingMargin + draw.slack);
+  return hn::GetLane(hn::MaxOfLanes(d, sure)) - (kFineLog2Error + kCeilingMargin + draw.slack);
 }
 
 inline int32_t FindFinalists(std::span<const float> ceilings, float best, int32_t* places) {

@@ -1,6 +1,7 @@
 #include "kernels/cpu/distribution.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/rules/cuts.h"
 #include "kernels/rules/probability.h"
@@ -8,9 +9,13 @@
 namespace logitd::cpu {
 namespace {
 
-// Top-p keeps a token if above < p * (above + rest). Beside the rough weights' own error, this
-// allows for the rounding of every exact weight to an integer.
-bool IsSurelyLess(double left, double right, double error) { return left * error + 2e-6 < right; }
+// Rounding every exact weight to an integer moves a sum by less than this much of the top weight.
+constexpr float kWeightRounding = 2e-6F;
+
+// Top-p keeps a token if above < p * (above + rest).
+bool IsSurelyLess(double left, double right, double error) {
+  return left * error + kWeightRounding < right;
+}
 
 bool IsSurelyKept(const RoughWeights& weights, double top_p) {
   return IsSurelyLess((1 - top_p) * weights.above, top_p * weights.rest, weights.error);
@@ -36,17 +41,29 @@ RoughWeights WeighUntilKept(const Row& row, const RoughSetting& setting, double 
   return weights;
 }
 
+// Top-p drops every score below this, since a whole row of them would weigh less than it drops.
+float TopPBound(const Row& row, float temperature, float top_p) {
+  const float share =
+      (0.99F * (1 - top_p) - kWeightRounding) / static_cast<float>(row.scores().length);
+  if (share <= 0) return rules::kLowest;
+  return rules::MinPCut(static_cast<double>(temperature) * std::log(share), row.highest());
+}
+
 // After this many dropped winners, a draw finds the exact cut.
 constexpr int kAttempts = 8;
 
 }  // namespace
 
 bool Distribution::Open(const Position& at) {
-  filters_ = rules::FiltersFor(at.shaping, at.row);
-  if (filters_.Fault() != nullptr) return false;
+  const rules::Filters filters = rules::FiltersFor(at.shaping, at.row);
+  if (filters.Fault() != nullptr) return false;
   // Before the row is read, so that their long latencies pass meanwhile.
-  min_p_reach_ = rules::MinPReach(filters_);
-  scale_ = rules::Scale(filters_.IsGreedy() ? 1 : filters_.temperature);
+  if (filters.min_p != filters_.min_p ||
+      rules::FilterTemperature(filters) != rules::FilterTemperature(filters_)) {
+    min_p_reach_ = rules::MinPReach(filters);
+  }
+  scale_ = rules::Scale(filters.IsGreedy() ? 1 : filters.temperature);
+  filters_ = filters;
   cut_.reset();
   kept_weight_.reset();
   return editor_.Open(at, row_);
@@ -105,7 +122,7 @@ std::optional<int32_t> Distribution::DrawBeforeTopP(const rules::Noise& noise) {
   const float temperature = rules::FilterTemperature(filters_);
   const float top_k_cut = selector_.TopKCut(row_, filters_);
   const float min_p_cut = MinPCut();
-  float cut = std::max(top_k_cut, min_p_cut);
+  float cut = std::max({top_k_cut, min_p_cut, TopPBound(row_, temperature, filters_.top_p)});
   float floor = rules::TopPFloor(filters_, top_k_cut, min_p_cut);
   const double top_p = filters_.top_p;
   RoughWeights dropped;  // Of the scores below the floor that count toward the total.

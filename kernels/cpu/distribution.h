@@ -44,7 +44,7 @@ class Distribution {
 
   Row row_;
   rules::Filters filters_ = {};
-  double min_p_reach_ = 0;
+  double min_p_reach_ = -rules::kInfinity;  // Of filters_.
   rules::Scale scale_ = {};
   std::optional<float> cut_;
   std::optional<uint64_t> kept_weight_;

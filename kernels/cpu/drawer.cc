@@ -71,7 +71,7 @@ void Drawer::AdmitByGroup(const Row& row, const DrawSetting& draw) {
 
 // Its group's noise leaves about 64 of any number of tokens, for half the cost of their own.
 void Drawer::AdmitList(const Row& row, const DrawSetting& draw) {
-  constexpr int32_t kShortList = 320;
+  constexpr int32_t kShortList = 160;
   constexpr float kFirstBand = 5;
   const Loops& loops = row.loops();
   const int32_t size =

@@ -64,6 +64,12 @@ HWY_INLINE uint64_t BitsOfLanes(FloatMask lanes) {
   return bits;
 }
 
+// In [1, 2), of a number that is not negative.
+HWY_INLINE Floats Mantissa(Floats x) {
+  const Tag<float> d;
+  return hn::Or(hn::AndNot(hn::Set(d, rules::kInfinity), x), hn::Set(d, 1));
+}
+
 HWY_INLINE void WidenF16(const uint16_t* bits, float* HWY_RESTRICT scores) {
   // Where it has no instruction for this, Highway 1.0 turns infinities into finite numbers.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
@@ -166,15 +172,22 @@ HWY_INLINE Ints TokensFrom(const Scores& row, int32_t slot) {
   return row.ids != nullptr ? hn::LoadU(Tag<int32_t>(), row.ids + slot) : CountingFrom(slot);
 }
 
-// The chosen lanes first. Without AVX-512, Highway 1.0's Compress copies its table on every call.
+// The chosen lanes first.
 template <typename D>
 HWY_INLINE hn::Vec<D> ChosenFirst(D d, hn::Vec<D> values, FloatMask chosen) {
+#if HWY_ARCH_X86 && HWY_MAX_BYTES == 64
+  // Highway zeroes the other lanes, and on AMD that form waits for its register's last value.
+  const __m512i raw = hn::BitCast(Tag<int32_t>(), values).raw;
+  return hn::BitCast(d, Ints{_mm512_mask_compress_epi32(raw, chosen.raw, raw)});
+#else
   if constexpr (hn::MaxLanes(D()) > kSetBits[0].size()) {
     return hn::Compress(values, hn::RebindMask(d, chosen));
   } else {
+    // Highway 1.0's Compress would copy its table on every call.
     return hn::TableLookupLanes(values,
                                 hn::SetTableIndices(d, kSetBits[BitsOfLanes(chosen)].data()));
   }
+#endif
 }
 
 // Writes a whole vector, which is faster on AMD than a compressing store.

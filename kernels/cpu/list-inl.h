@@ -36,58 +36,142 @@ inline int32_t ListLiveGroups(const int32_t* words, int32_t whole_groups,
   return static_cast<int32_t>(size);
 }
 
-HWY_INLINE void ListBits(uint64_t bits, int32_t first, int32_t* HWY_RESTRICT ids) {
-  for (int i = 0; i < kGroupSize; i += FloatLanes()) {
+// Some of a mask's words that have any bit, each with its first token. They keep within a page,
+// since a sparse mask stores to one place many times, and a store across pages is very slow.
+struct alignas(4096) LiveWords {
+  static constexpr int kCapacity = 512;
+  static constexpr int kFull = kCapacity - 9 * 16;  // Leaves room for the mask's end, and padding.
+
+  int32_t bits[kCapacity];
+  int32_t firsts[kCapacity];
+};
+
+// Takes words from `next` on, until `live` is full or the mask ends, and returns how many it has.
+HWY_INLINE ptrdiff_t TakeLiveWords(const Scores& row, int32_t& next, LiveWords& live) {
+  const Tag<int32_t> d;
+  const int32_t whole_words = row.length / 32;
+  ptrdiff_t size = 0;
+  Ints firsts = hn::ShiftLeft<5>(CountingFrom(next));
+  const auto load = [&](int32_t ahead)
+                        HWY_ATTR { return hn::LoadU(d, row.mask + next + ahead * FloatLanes()); };
+  const auto has = [&](int32_t vectors)
+                       HWY_ATTR { return next + vectors * FloatLanes() <= whole_words; };
+  const auto take_vector = [&](Ints bits) HWY_ATTR {
+    const FloatMask any = hn::RebindMask(Tag<float>(), hn::Ne(bits, hn::Zero(d)));
+    Append(bits, any, live.bits + size);
+    size += Append(firsts, any, live.firsts + size);
+    firsts = hn::Add(firsts, hn::Set(d, 32 * FloatLanes()));
+    next += FloatLanes();
+  };
+  const auto take_word = [&](uint32_t tokens) {
+    live.bits[size] = static_cast<int32_t>(row.mask[next] & tokens);
+    live.firsts[size] = 32 * next++;
+    size += live.bits[size] != 0 ? 1 : 0;
+  };
+  if (has(8)) {
+    // Reads ahead, since a processor may hold a load back until it knows where earlier stores go.
+    const auto take_and_reload = [&](Ints& bits) HWY_ATTR {
+      const Ints later = load(4);
+      take_vector(bits);
+      bits = later;
+    };
+    Ints first = load(0);
+    Ints second = load(1);
+    Ints third = load(2);
+    Ints fourth = load(3);
+    while (has(8) && size < LiveWords::kFull) {
+      take_and_reload(first);
+      take_and_reload(second);
+      take_and_reload(third);
+      take_and_reload(fourth);
+    }
+  }
+  if (size < LiveWords::kFull) {
+    while (has(1)) take_vector(load(0));
+    while (next < whole_words) take_word(~0U);
+    if (row.length % 32 != 0) take_word((1U << (row.length % 32)) - 1);
+  }
+  hn::StoreU(hn::Zero(d), d, live.bits + size);
+  return size;
+}
+
+HWY_INLINE int32_t ListBits(uint32_t bits, int32_t first, int32_t* HWY_RESTRICT ids) {
+  for (int i = 0; i < 32; i += FloatLanes()) {
     ids += Append(CountingFrom(first + i), LanesOfBits(Tag<float>(), bits >> i), ids);
   }
+  return std::popcount(bits);
 }
 
-// Writes kFew tokens of each group whether it has them or not, which spares a branch.
-template <int kFew>
-HWY_INLINE int32_t ListTokens(const Scores& row, std::span<const int32_t> live, int32_t limit,
-                              int32_t* HWY_RESTRICT ids) {
-  ptrdiff_t size = 0;
-  for (const int32_t group : live) {
-    uint64_t bits = MaskBitsOf(row, group);
-    const int count = std::popcount(bits);
-    if (HWY_LIKELY(count <= kFew)) {
-#pragma GCC unroll 8
-      for (int i = 0; i < kFew; ++i, bits &= bits - 1) {
-        ids[size + i] = group * kGroupSize + std::countr_zero(bits);
-        HWY_FENCE;  // Or the compiler packs these into a vector, which is slower.
-      }
-    } else {
-      ListBits(bits, group * kGroupSize, ids + size);
-    }
-    size += count;
-    if (HWY_UNLIKELY(size > limit)) return -1;
+// A float's exponent tells where a single bit is. The highest bit makes it negative too.
+HWY_INLINE Ints PositionOfBit(Ints bit) {
+  const Tag<int32_t> d;
+  const Floats power = hn::Abs(hn::ConvertTo(Tag<float>(), bit));
+  return hn::Sub(hn::ShiftRight<23>(hn::BitCast(d, power)), hn::Set(d, 127));
+}
+
+// Spreads each word over a few lanes, of which the n-th finds its n-th token.
+inline constexpr int kLanesOfWord =
+    std::min<int>(hn::MaxLanes(Tag<int32_t>()), 2) + (hn::MaxLanes(Tag<int32_t>()) >= 16 ? 1 : 0);
+
+// Appends to `size` tokens and returns the new size. Stops soon after the limit.
+HWY_INLINE ptrdiff_t ListTokens(const LiveWords& live, ptrdiff_t words, int32_t limit,
+                                int32_t* HWY_RESTRICT ids, ptrdiff_t size) {
+  const Tag<int32_t> d;
+  const int32_t step = FloatLanes() / kLanesOfWord;
+  HWY_ALIGN int32_t word_of_lane[hn::MaxLanes(Tag<int32_t>())];
+  HWY_ALIGN int32_t turn_of_lane[hn::MaxLanes(Tag<int32_t>())];
+  for (int32_t lane = 0; lane < FloatLanes(); ++lane) {
+    word_of_lane[lane] = lane / kLanesOfWord;
+    turn_of_lane[lane] = lane % kLanesOfWord;
   }
-  return static_cast<int32_t>(size);
+  const auto spread = hn::SetTableIndices(d, word_of_lane);
+  const Ints turns = hn::Load(d, turn_of_lane);
+  const auto in_use = hn::FirstN(d, static_cast<size_t>(step) * kLanesOfWord);
+  const Ints last_turn = hn::VecFromMask(d, hn::Eq(turns, hn::Set(d, kLanesOfWord - 1)));
+
+  for (ptrdiff_t i = 0; i < words && size <= limit; i += step) {
+    Ints bits =
+        hn::IfThenElseZero(in_use, hn::TableLookupLanes(hn::LoadU(d, live.bits + i), spread));
+    for (int turn = 1; turn < kLanesOfWord; ++turn) {
+      const Ints minus_one = hn::VecFromMask(d, hn::Gt(turns, hn::Set(d, turn - 1)));
+      bits = hn::And(bits, hn::Add(bits, minus_one));
+    }
+    const Ints lowest = hn::And(bits, hn::Neg(bits));
+    const Ints left_over = hn::And(hn::Xor(bits, lowest), last_turn);
+    if (HWY_LIKELY(hn::AllFalse(d, hn::Ne(left_over, hn::Zero(d))))) {
+      const Ints firsts = hn::TableLookupLanes(hn::LoadU(d, live.firsts + i), spread);
+      size += Append(hn::Add(firsts, PositionOfBit(lowest)),
+                     hn::RebindMask(Tag<float>(), hn::Ne(bits, hn::Zero(d))), ids + size);
+      continue;
+    }
+    for (ptrdiff_t word = i; word < rules::Min(i + step, words) && size <= limit; ++word) {
+      size += ListBits(live.bits[word], live.firsts[word], ids + size);
+    }
+  }
+  return size;
 }
 
-inline int32_t ListAllowed(const Scores& shared_row, int32_t limit, int32_t* live_groups,
-                           int32_t* ids) {
+// From evenly spaced words of a mask that has many.
+HWY_INLINE int32_t EstimateAllowed(const Scores& row) {
+  constexpr int32_t kSamples = 64;
+  const int32_t stride = row.length / 32 / kSamples;
+  int32_t sampled = 0;
+  for (ptrdiff_t i = 0; i < kSamples; ++i) {
+    sampled += std::popcount(static_cast<uint32_t>(row.mask[i * stride + stride / 2]));
+  }
+  return sampled * stride;
+}
+
+inline int32_t ListAllowed(const Scores& shared_row, int32_t limit, int32_t* ids) {
   const Scores row = shared_row;
-  if (row.mask == nullptr) return -1;
-  const std::span<const int32_t> live(
-      live_groups, ListLiveGroups(row.mask, row.length / kGroupSize, live_groups));
-  int32_t size = 0;
-  if (std::ssize(live) <= row.groups / 4) {
-    size = ListTokens<2>(row, live, limit, ids);
-  } else {
-    constexpr int kStride = 16;
-    int32_t sampled = 0;
-    for (size_t i = kStride / 2; i < live.size(); i += kStride) {
-      sampled += std::popcount(MaskBitsOf(row, live[i]));
-    }
-    size = sampled * kStride > limit ? -1 : ListTokens<3>(row, live, limit, ids);
+  LiveWords live;
+  ptrdiff_t size = 0;
+  for (int32_t next = 0; 32 * next < row.length && size <= limit;) {
+    const ptrdiff_t words = TakeLiveWords(row, next, live);
+    if (size == 0 && words >= LiveWords::kFull && EstimateAllowed(row) > limit) return -1;
+    size = ListTokens(live, words, limit, ids, size);
   }
-
-  if (size < 0 || row.length % kGroupSize == 0) return size;
-  const uint64_t bits = TailBitsOf(row);
-  ListBits(bits, (row.groups - 1) * kGroupSize, ids + size);
-  size += std::popcount(bits);
-  return size <= limit ? size : -1;
+  return size <= limit ? static_cast<int32_t>(size) : -1;
 }
 
 // A load for each token is no slower than a gather instruction, and on AMD much faster.

@@ -1,6 +1,7 @@
 #include "kernels/cpu/loops.h"
 
 // Whatever the -inl.h files need comes first, so that it is compiled for the baseline only.
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
@@ -39,6 +40,7 @@ const Loops* TargetLoops() {
                                    .find = Find,
                                    .count = Count,
                                    .gather = Gather,
+                                   .fold_groups = FoldGroups,
                                    .weigh = Weigh,
                                    .weigh_around = WeighAround,
                                    .weigh_roughly = WeighRoughly,

@@ -50,6 +50,20 @@ inline int32_t Gather(const Scores& shared_row, float floor, int32_t enough, Tok
   return size;
 }
 
+inline void FoldGroups(const Scores& row, float floor, float* out) {
+  const Tag<float> d;
+  HWY_ALIGN float maxima[kGroupSize];
+  for (float& maximum : maxima) maximum = -rules::kInfinity;
+  ForEachGroup(row, floor, [&](int32_t /*group*/, const float* scores) HWY_ATTR {
+    for (int i = 0; i < kGroupSize; i += FloatLanes()) {
+      const Floats score = hn::LoadU(d, scores + i);
+      const Floats maximum = hn::Load(d, maxima + i);
+      hn::Store(hn::IfThenElse(hn::Gt(score, maximum), score, maximum), d, maxima + i);
+    }
+  });
+  std::memcpy(out, maxima, sizeof(maxima));
+}
+
 inline int32_t KeysAbove(Tokens tokens, int32_t size, float cut, int32_t* HWY_RESTRICT ties,
                          int32_t& tie_count, uint64_t* HWY_RESTRICT keys) {
   const Tag<float> d;

@@ -26,8 +26,7 @@ void Row::Open(const Source& source) {
   if (mask_.present && !source.negated) {
     const int32_t limit = LongestList(source.length);
     int32_t* ids = ids_.Reserve(limit + kGroupSize);
-    const int32_t size =
-        loops_->list_allowed(scores, limit, live_groups_.Reserve(scores.groups), ids);
+    const int32_t size = loops_->list_allowed(scores, limit, ids);
     if (size >= 0) return FetchList(source, {ids, static_cast<size_t>(size)});
   }
   Reset(scores);

@@ -77,7 +77,6 @@ class Row {
   Scratch<float*> patches_;
   Scratch<float> patch_memory_;
   std::vector<int32_t> patched_groups_;
-  Scratch<int32_t> live_groups_;
   Scratch<int32_t> ids_;
   Scratch<std::byte> list_;
 };

@@ -120,6 +120,15 @@ float Selector::SampledBound(const Row& row, int32_t k) {
   return Select(row.loops(), Sample(row), rank, ByCount());
 }
 
+// A score with at least k <= 64 tokens at or above it. The groups' maxima give a close one where
+// high scores are scattered, and the maxima by position within the best groups where they are not.
+float Selector::FoldedBound(const Row& row, int32_t k) {
+  const float by_group = Select(row.loops(), row.maxima(), k, ByCount());
+  float* maxima = scores_.Reserve(kGroupSize);
+  row.loops().fold_groups(row.scores(), std::nextafter(by_group, rules::kInfinity), maxima);
+  return std::max(by_group, Select(row.loops(), {maxima, kGroupSize}, k, ByCount()));
+}
+
 // The r-th highest group maximum has at least r tokens at or above it, and up to 64 times as many
 // where the high scores sit together. So a low rank goes first, and its yield sets the next.
 Selector::Kth Selector::KthHighest(const Row& row, int32_t k, float floor) {
@@ -139,8 +148,10 @@ Selector::Kth Selector::KthHighest(const Row& row, int32_t k, float floor) {
     return kth.has_value();
   };
 
-  // If high scores are scattered, a share s of the groups holds -ln(1 - s) of them for each group.
   const double groups = row.scores().groups;
+  if (k <= kGroupSize && groups >= kLeastGroups && suffices(FoldedBound(row, k))) return *kth;
+
+  // If high scores are scattered, a share s of the groups holds -ln(1 - s) of them for each group.
   const auto next_rank = [&](int32_t rank) {
     const double wanted = (k + 4 * std::sqrt(k)) / std::max(size_, 1);
     const double share = 1 - std::pow(1 - rank / groups, std::max(wanted, 1.25));

@@ -35,6 +35,7 @@ class Selector {
 
   // Leaves at least the k best tokens as candidates. With fewer than k, the score is the floor.
   Kth KthHighest(const Row& row, int32_t k, float floor);
+  float FoldedBound(const Row& row, int32_t k);
   float SampledBound(const Row& row, int32_t k);
   // Evenly spaced scores of the row. They take the candidates' place.
   std::span<const float> Sample(const Row& row);

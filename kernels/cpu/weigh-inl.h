@@ -155,7 +155,7 @@ HWY_INLINE Floats RoughExp2(Floats distance, Floats rate) {
   const Floats rounded = hn::MulAdd(distance, rate, hn::Set(d, 0x1p23F + 127 * 0x1p15F));
   const Floats linear = hn::BitCast(d, hn::ShiftLeft<8>(hn::BitCast(Tag<uint32_t>(), rounded)));
   if (!kFine) return linear;
-  const Floats mantissa = hn::Or(hn::AndNot(hn::Set(d, rules::kInfinity), linear), hn::Set(d, 1));
+  const Floats mantissa = Mantissa(linear);
   Floats ratio = hn::MulAdd(hn::Set(d, -0.106446F), mantissa, hn::Set(d, 0.707474F));
   ratio = hn::MulAdd(ratio, mantissa, hn::Set(d, -1.377301F));
   return hn::Mul(linear, hn::MulAdd(ratio, mantissa, hn::Set(d, 1.77561F)));
