@@ -33,23 +33,26 @@ __device__ __forceinline__ uint32_t PositionOf(int32_t token) {
   return static_cast<uint32_t>(((token - Shared().row.head) >> Format::kChunkBits) + 1);
 }
 
-// Follows StartReading, and leaves the row summarized. The bin is -1 if the row has a NaN. Places
-// past the slice count as -inf, after the row's own.
+// Follows StartReading, and leaves the row summarized. The bin is -1 if the row has a NaN.
 template <typename Format>
 __device__ __forceinline__ FineHistogram::Crossing CountRow(const Row& row, uint32_t k) {
   constexpr uint32_t kNanMark = 2 * LOGITD_MAX_COLUMNS;
-  const Entry edge = OwnEdge<Format>(row, Thread());
+  const Lookup<Format> own_edge = OwnEdge<Format>(row);
   KeepRow(row);
   const FineHistogram histogram;
-  Summarizer<Format> summarizer(row);
-  float highest = edge.score;
-  ForEachTile<Format>(row, [&](int32_t /*first_id*/, Chunk(&chunks)[kTileSlots]) {
+  Mail::AwaitTeam();
+  float highest = -rules::kInfinity;
+  ForEachTile<Format>(row, [&](int tile, Chunk(&chunks)[kTileSlots]) {
 #pragma unroll
-    for (const Chunk& chunk : chunks) FineBins<Format>::Count(chunk);
-    highest = MaxOrNan(highest, summarizer.Add(chunks));
+    for (int i = 0; i < kTileSlots; ++i) {
+      if (OwnChunk(row, tile, i) < row.end) FineBins<Format>::Count(chunks[i]);
+    }
+    highest = MaxOrNan(highest, Summaries::Add<Format>(tile, chunks));
   });
-  if (Thread() < row.own_edges) {
-    Shared().edges[Thread()] = edge;
+  if (EdgeIndex() < row.own_edges) [[unlikely]] {
+    const Entry edge = own_edge.Get(row);
+    highest = MaxOrNan(highest, edge.score);
+    Shared().edges[EdgeIndex()] = edge;
     FineBins<Format>::Count(edge.score);
   }
   if (__any_sync(kAllLanes, isnan(highest)) && LaneId() == 0) histogram.Add(0, kNanMark);
@@ -83,7 +86,7 @@ class Steps {
 
 // A narrower band or, if this one has room for all its tokens, an empty one just below it.
 template <typename Format>
-__device__ __noinline__ Band Narrow(Band band) {
+__device__ __forceinline__ Band Narrow(Band band) {
   const bool is_tied = band.low == band.high;
   if (is_tied) band.last = min(band.last, PositionOf<Format>(Shared().row.length));
   const Steps steps(is_tied ? band.last - band.first : band.high - band.low);

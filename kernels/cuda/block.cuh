@@ -25,6 +25,21 @@ __device__ __forceinline__ void ForThreads(Index count, Use use) {
   for (Index i = Thread(); i < count; i += kThreads) use(i);
 }
 
+// A bit for each of the first 32 multiples of kThreads that is below a limit above -kThreads.
+__device__ __forceinline__ uint32_t TurnsBelow(int32_t limit) {
+  return __funnelshift_lc(~0U, 0, (limit + kThreads - 1) >> kThreadBits);
+}
+
+// Keeps the bits that test(first) sets, which judges kAtOnce of them.
+template <int kAtOnce, typename Test>
+__device__ __forceinline__ uint32_t BitsWhere(uint32_t bits, Test test) {
+  uint32_t kept = 0;
+#pragma unroll 1
+  for (int first = 0; __funnelshift_rc(bits, 0, first) != 0; first += kAtOnce)
+    kept |= test(first) << first;
+  return kept & bits;
+}
+
 using Add = ::cuda::std::plus<>;
 using Highest = ::cuda::maximum<>;
 using Lowest = ::cuda::minimum<>;
@@ -58,6 +73,16 @@ __device__ __forceinline__ uint64_t WarpReduce<Highest, uint64_t>(uint64_t value
 
 __device__ __forceinline__ float WarpLowest(float value) { return -WarpHighest(-value); }
 
+// The sum over each kLanes neighbouring lanes.
+template <int kLanes, typename T>
+__device__ __forceinline__ T SumOverNeighbours(T value) {
+#pragma unroll
+  for (int distance = 1; distance < kLanes; distance *= 2) {
+    value += __shfl_xor_sync(kAllLanes, value, distance);
+  }
+  return value;
+}
+
 // The sum up to and including this lane.
 template <typename T>
 __device__ __forceinline__ T WarpRunningSum(T value) {
@@ -67,12 +92,8 @@ __device__ __forceinline__ T WarpRunningSum(T value) {
   return sum;
 }
 
-// Every thread of a kernel calls this first, and Mail::AwaitTeam before its team exchanges
-// anything.
-__device__ __forceinline__ void OpenBlock() {
-  Turns::Open();
-  Mail::Open();
-}
+// Every thread of a kernel calls this first.
+__device__ __forceinline__ void OpenBlock() { Turns::Open(); }
 
 // Where warps post values for one another. Posts take turns between two boards, so that one barrier
 // serves each: a board is written again only after the barrier of the post that came between.
@@ -130,7 +151,39 @@ __device__ __forceinline__ T Exchange(Crew crew, const T& of_warp, Combine combi
 template <typename T, int N>
 struct Values {
   T of[N];
+
+  __device__ T Sum() const {
+    T sum = of[0];
+#pragma unroll
+    for (int i = 1; i < N; ++i) sum += of[i];
+    return sum;
+  }
+
+  __device__ Values& operator+=(const Values& other) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) of[i] += other.of[i];
+    return *this;
+  }
 };
+
+// Adds up own() over a crew, lane by lane, and has each of the first kJudges warps call
+// judge(sums, verdict), in which one lane sets the verdict. Follows a barrier, and ends with one.
+template <typename Verdict, int kJudges = 1, typename Own, typename Judge>
+__device__ __forceinline__ const Post<Verdict>* Poll(Crew crew, Own own, Judge judge) {
+  static_assert(kJudges <= 2);
+  const Mail mail(crew.size > 1);
+  auto* board = static_cast<Post<Verdict>*>(NextBoard());
+  if (WarpId() < max(crew.size, kJudges)) {
+    auto values = own();
+    if (crew.size > 1) mail.SendByLane(values);
+    if (WarpId() < kJudges) {
+      if (crew.size > 1) values = mail.SumByLane<decltype(values)>();
+      judge(values, board[WarpId()].value);
+    }
+  }
+  __syncthreads();
+  return board;
+}
 
 // Reduces several values for the price of one barrier.
 template <typename Op, typename T, int N>

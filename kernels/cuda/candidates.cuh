@@ -12,18 +12,14 @@
 
 namespace logitd::cuda {
 
-struct CoarseCrossing {
-  int bin;
-  uint32_t count;
-};
-
 // Counts the peaks, into cleared bins, in even steps down from `top`, and finds the step that holds
-// the k-th. The last bin takes all lower ones. So few bins fit in one round of mail, where a
-// Histogram takes three trips.
+// the k-th. The last bin takes all lower ones. So few bins take one poll, where a Histogram
+// takes two.
 template <typename Format>
-__device__ __forceinline__ CoarseCrossing CrossPeaks(uint32_t k, float top, float span) {
+__device__ __forceinline__ auto CrossPeaks(uint32_t k, float top, float span) {
   constexpr int kPerLane = kCoarseBins / 32;
   using LaneBins = Values<uint32_t, kPerLane>;
+  using Step = Ladder<uint32_t, kPerLane>::Step;
   Workspace& shared = Shared();
   const float per_score = __fdividef(1, span);
   const auto count = [&](float peak) {
@@ -39,30 +35,13 @@ __device__ __forceinline__ CoarseCrossing CrossPeaks(uint32_t k, float top, floa
   }
   count(shared.loose_peaks[Thread()]);
   __syncthreads();
-
-  // A team has under 2^16 peaks, so a lane's four counts travel and add up as one number.
-  static_assert(kPerLane == 4 && kMaxTeam * 9 * kThreads < 1 << 16);
-  const Mail mail(Team::Size() > 1);
-  CoarseCrossing crossing{};
-  if (WarpId() < Team::Size()) {
-    const LaneBins own = reinterpret_cast<const Post<LaneBins>*>(shared.bins)[LaneId()].value;
-    uint64_t packed = (own.of[0] | own.of[1] << 16) | uint64_t{own.of[2] | own.of[3] << 16} << 32;
-    if (Team::Size() > 1) mail.SendByLane(packed);
-    if (WarpId() == 0) {
-      if (Team::Size() > 1) packed = mail.SumByLane<uint64_t>();
-      const uint64_t running = packed * 0x0001'0001'0001'0001;
-      const auto of_lane = static_cast<uint32_t>(running >> 48);
-      const uint32_t earlier = WarpRunningSum(of_lane) - of_lane;
-      int below = 0;
-#pragma unroll
-      for (int i = 0; i < kPerLane; ++i)
-        below += earlier + (running >> (16 * i) & 0xFFFF) < k ? 1 : 0;
-      crossing.bin = min(WarpReduce<Add>(below), kCoarseBins - 1);
-      const auto count = static_cast<uint32_t>(packed >> (16 * (crossing.bin % kPerLane)));
-      crossing.count = __shfl_sync(kAllLanes, count & 0xFFFF, crossing.bin / kPerLane);
-    }
-  }
-  return Share(Thread() == 0, crossing);
+  return Poll<Step>(
+             Crew::OfTeam(),
+             [&] { return reinterpret_cast<const Post<LaneBins>*>(shared.bins)[LaneId()].value; },
+             [k](const LaneBins& counts, Step& verdict) {
+               Ladder(counts).Climb(k, [&](const Step& step) { verdict = step; });
+             })
+      ->value;
 }
 
 // A score that at least k tokens reach, and not many more; or -inf. Each peak is some token's
@@ -79,7 +58,7 @@ __device__ __forceinline__ float BoundTopK(uint32_t k, float highest) {
     // A guess, which further rounds mend if outliers have made it too wide.
     if (round == 0) span = fminf(1.5F * (top - Shared().lowest_peak), kWidestCoarseSpan);
     span = fmaxf(span, 0x1p-100F);
-    const auto [bin, count] = CrossPeaks<Format>(k, top, span);
+    const auto [bin, count, remaining] = CrossPeaks<Format>(k, top, span);
     if (bin == kCoarseBins - 1) break;
     const float step = span * (1.0F / (kCoarseBins - 1));
     // No float lies between a difference and its rounding up.
@@ -109,32 +88,24 @@ struct Candidates {
   }
 };
 
-// A source that holds the k highest tokens at or above `floor`, their ties, and few others. If it
-// `may_split`, only a short list is copied to every member.
+// A source that holds the k highest tokens at or above `floor`, their ties, and few others.
 template <typename Format>
-__device__ __forceinline__ Candidates<Format> FindCandidates(uint32_t k, float floor, float highest,
-                                                             bool may_split) {
+__device__ __forceinline__ Candidates<Format> FindCandidates(uint32_t k, float floor,
+                                                             float highest) {
   const float bound = BoundTopK<Format>(k, highest);
   if (bound >= highest) [[unlikely]]
     return {{}, highest, true};
   floor = fmaxf(floor, bound);
 
   AppendFromRow<Format>(floor, [floor](int32_t /*token*/, float score) { return score >= floor; });
-  const int32_t by_lane = CloseRosters(Crew::OfTeam()).of_list;
-  const int32_t listed = WarpReduce<Add>(by_lane);
-  if (may_split && listed > kShortlistCapacity && WarpReduce<Highest>(by_lane) <= kListCapacity) {
-    return {{__shfl_sync(kAllLanes, by_lane, Team::Rank()), true}, floor};
-  }
-  if (listed > kListCapacity) [[unlikely]]
-    return {{}, floor};
-  Roster::OfList().Gather(by_lane);
-  return {{listed}, floor};
+  const int32_t listed = FinishRoster(Crew::OfTeam(), Roster::OfList());
+  return {{listed <= kListCapacity ? listed : -1}, floor};
 }
 
 // The same, for kernels that need it in several places.
 template <typename Format>
 __device__ __noinline__ Candidates<Format> FindGathered(uint32_t k, float floor, float highest) {
-  return FindCandidates<Format>(k, floor, highest, false);
+  return FindCandidates<Format>(k, floor, highest);
 }
 
 }  // namespace logitd::cuda

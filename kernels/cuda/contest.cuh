@@ -16,28 +16,33 @@
 namespace logitd::cuda {
 
 // Among this member's unedited tokens at or above a floor. An Estimator has Of(entry) for a token's
-// z, and Bound(score) for the most that any token up to that score can have.
+// z, Bound(score) for the most that any token up to that score can have, its inverse ScoreAt(z),
+// and the Unit() of score that adds 1 to z.
 template <typename Format, typename Estimator>
 class Contest {
  public:
   // The noise is the plan's, for this purpose and draw.
   __device__ Contest(const Row& row, float floor, Estimator estimator,
                      rules::Purpose purpose = rules::Purpose::kSample, int32_t draw = 0)
-      : row_(row),
-        summaries_(row),
-        floor_(floor),
-        estimator_(estimator),
-        purpose_(purpose),
-        draw_(draw) {}
+      : row_(row), floor_(floor), estimator_(estimator), purpose_(purpose), draw_(draw) {}
 
   // Does what needs no scores, and gives the plan its noise. Only some warps call make_noise().
   template <typename MakeNoise>
-  __device__ __forceinline__ void RollAhead(MakeNoise make_noise) const {
+  __device__ __forceinline__ void RollAhead(MakeNoise make_noise) {
     const int32_t pairs = Pairs(row_.begin);
     if (WarpId() * 32 >= pairs) return;
     const rules::Noise noise = make_noise();
     if (Thread() == 0) Shared().plan.noise = noise;
-    ForThreads(pairs, [&](int32_t i) { Roll(noise, row_.begin, i); });
+    ForThreads(pairs, [&](int32_t i) {
+      const Values<Least, 2> least = Roll(noise, row_.begin, i);
+      if (!IsProbedAhead() || i >= kThreads) return;
+#pragma unroll
+      for (int odd = 0; odd < 2; ++odd) {
+        const int32_t token = LuckiestOf(row_.begin, 2 * i + odd, least.of[odd]);
+        boosts_[odd] = least.of[odd].Boost();
+        if (token < row_.length) lucky_[odd] = {row_, token};
+      }
+    });
   }
 
   // Calls visit(key, entry) for at least the tokens that can rival both `reached` and the best of
@@ -45,22 +50,47 @@ class Contest {
   // needs the whole team. Costs the list its contents.
   template <bool kIsRolledAhead = false, typename Visit>
   __device__ __forceinline__ float Run(float reached, Visit visit) const {
+    const uint32_t reaching = kIsRolledAhead ? ~0U : Summaries::Reaching(floor_);
+    if (kIsRolledAhead) {
+#pragma unroll
+      for (int odd = 0; odd < 2; ++odd) {
+        reached = MaxOrNan(reached, estimator_.Bound(lucky_[odd].Get(row_).score) + boosts_[odd]);
+      }
+    }
 #pragma unroll 1
     for (int32_t first = row_.begin; true; first += kStretchChunks) {
-      const bool is_first = first == row_.begin;
+      const bool is_ahead = kIsRolledAhead && first == row_.begin;
       const int32_t end = min(first + kStretchChunks, row_.end);
-      if (kIsRolledAhead || !is_first) __syncthreads();
-      const bool is_rolled = kIsRolledAhead || !ListIfFew(first, end);
-      if (is_rolled) {
-        if (Thread() == kThreads - 1) ListEdges(first, end);
-        const float probed = Probe(first, end, kIsRolledAhead && is_first);
-        reached = HighestOf(kIsRolledAhead && is_first ? Crew::OfTeam() : Crew::OfBlock(),
-                            MaxOrNan(reached, probed));
-        Sift(first, end, KeyToRival(reached));
-        __syncthreads();
+      const bool has_head = first == row_.begin && row_.own_head > 0;
+      const bool has_tail = end == row_.end && row_.own_edges > row_.own_head;
+      if (Thread() == 0) Shared().contest.contenders = (has_head ? 1 : 0) + (has_tail ? 1 : 0);
+
+      // Bound the winner's key, unless so few chunks reach the floor that all can be tried.
+      uint32_t slots = reaching & OwnSlots(row_, first);
+      bool is_rolled = true;
+      if (!kIsRolledAhead || !IsProbedAhead()) {
+        is_rolled = __syncthreads_count(slots != 0) > kFewContenders || kIsRolledAhead;
+        if (is_rolled) reached = MaxOrNan(reached, Probe(first, end, is_ahead));
       }
-      Evaluate(first, is_rolled, visit);
+      if (is_rolled) {
+        reached = HighestOf(is_ahead ? Crew::OfTeam() : Crew::OfBlock(), reached);
+        // Such a key settles nothing.
+        slots = kIsRolledAhead && !rules::IsFinite(reached) ? 0 : Sift(slots, KeyToRival(reached));
+      }
+
+      // Contenders are chunks, counted from the one before the stretch. The tokens before and after
+      // the row's chunks count as a chunk each.
+      uint16_t* contenders = Shared().contenders;
+      if (Thread() == 0 && has_head) contenders[0] = 0;
+      if (Thread() == 0 && has_tail) contenders[has_head ? 1 : 0] = end - first + 1;
+      if (slots != 0) {
+        uint16_t* next = contenders + ClaimPlaces(&Shared().contest.contenders, __popc(slots));
+        while (slots != 0) *next++ = TakeBit(slots) * kThreads + Thread() + 1;
+      }
+      __syncthreads();
+      Evaluate(first, is_rolled, KeyToRival(reached), visit);
       if (end == row_.end) return reached;
+      __syncthreads();
     }
   }
 
@@ -68,6 +98,7 @@ class Contest {
   // log2 of the chunks of a group, and of a pair of them.
   static constexpr int kGroupChunkBits = rules::kGroupBits - Format::kChunkBits;
   static constexpr int kPairChunkBits = kGroupChunkBits + 1;
+  static constexpr int kGroupsPerSlot = kThreads >> kGroupChunkBits;
 
   __device__ rules::Noise Noise() const { return Shared().plan.noise.For(purpose_, draw_); }
 
@@ -77,14 +108,52 @@ class Contest {
            (first >> kPairChunkBits) + 1;
   }
 
-  static __device__ __forceinline__ void Roll(const rules::Noise& noise, int32_t first, int32_t i) {
-    const rules::Noise::Pair bits = noise.GroupPair((first >> kPairChunkBits) + i);
-    Shared().contest.least[2 * i] = Least::Of(bits.even);
-    Shared().contest.least[2 * i + 1] = Least::Of(bits.odd);
+  // Where a thread has one pair, it needs no summaries to choose what to look up.
+  __device__ bool IsProbedAhead() const {
+    return row_.end - row_.begin <= kThreads << kPairChunkBits;
   }
 
-  static __device__ Least LeastOf(int32_t first, int32_t group) {
-    return Shared().contest.least[group - 2 * (first >> kPairChunkBits)];
+  __device__ __forceinline__ Values<Least, 2> Roll(const rules::Noise& noise, int32_t first,
+                                                   uint32_t i) const {
+    const rules::Noise::Pair bits = noise.GroupPair((first >> kPairChunkBits) + i);
+    const Least even = Least::Of(bits.even);
+    const Least odd = Least::Of(bits.odd);
+    auto& contest = Shared().contest;
+    reinterpret_cast<float2*>(contest.exponentials)[i] = {even.exponential, odd.exponential};
+    reinterpret_cast<uint16_t*>(contest.positions)[i] = even.position | odd.position << 8;
+
+    const float unit = estimator_.Unit();
+    const uint32_t lifts = Bf16::RoundUp(even.Boost() * unit, odd.Boost() * unit);
+    const uint32_t slot = 2 * i / kGroupsPerSlot;
+    const uint32_t column = 2 * i % kGroupsPerSlot;
+    const auto lift_at = [](uint32_t slot, uint32_t column) -> uint16_t& {
+      return reinterpret_cast<uint16_t*>(LiftsOf(slot / kTileSlots) + column)[slot % kTileSlots];
+    };
+    if (slot < 32) {
+      lift_at(slot, column) = lifts;
+      lift_at(slot, column + 1) = lifts >> 16;
+    }
+    if (column == 0 && slot > 0) lift_at(slot - 1, kGroupsPerSlot) = lifts;
+    return {{even, odd}};
+  }
+
+  // A lift is the most that noise adds to a group's scores. They lie as the summaries do, and each
+  // slot's are followed by the first of the next.
+  static __device__ uint2* LiftsOf(int tile) {
+    return Shared().contest.lifts + tile * (kGroupsPerSlot + 1);
+  }
+
+  // The group is counted from the stretch's first.
+  static __device__ int32_t LuckiestOf(int32_t first, int32_t group, const Least& least) {
+    return (first << Format::kChunkBits) + group * rules::kGroupSize + least.position;
+  }
+
+  static __device__ Least LeastAt(int32_t group) {
+    return {Shared().contest.exponentials[group], Shared().contest.positions[group]};
+  }
+
+  static __device__ Least LeastOf(int32_t first, int32_t token) {
+    return LeastAt((token >> rules::kGroupBits) - (first >> kGroupChunkBits));
   }
 
   // Each thread looks up the most promising of its groups' luckiest tokens, and returns its key.
@@ -94,13 +163,16 @@ class Contest {
     int32_t best_token = -1;
     ForThreads(Pairs(first), [&](int32_t i) {
       const int32_t id = first + (i << kPairChunkBits);
-      if (!is_rolled) Roll(Noise(), first, i);
+      const Values<Least, 2> pair = is_rolled
+                                        ? Values<Least, 2>{{LeastAt(2 * i), LeastAt(2 * i + 1)}}
+                                        : Roll(Noise(), first, i);
       if (id + (1 << kPairChunkBits) > end) return;
 #pragma unroll
       for (int odd = 0; odd < 2; ++odd) {
-        const Least least = Shared().contest.least[2 * i + odd];
-        const int32_t token = (id << Format::kChunkBits) + odd * rules::kGroupSize + least.position;
-        const float summary = summaries_.Of(max((token - row_.head) >> Format::kChunkBits, first));
+        const Least least = pair.of[odd];
+        const int32_t token = LuckiestOf(first, 2 * i + odd, least);
+        const float summary =
+            Summaries::Of(row_, max((token - row_.head) >> Format::kChunkBits, first));
         const float bound = estimator_.Bound(summary) + least.Boost();
         if (summary >= floor_ && bound > best_bound) {
           best_bound = bound;
@@ -114,96 +186,76 @@ class Contest {
     return entry.score >= floor_ ? estimator_.Of(entry) + best_boost : -rules::kInfinity;
   }
 
-  // Contenders are chunks, counted from the one before the stretch. The tokens before and after the
-  // row's chunks count as a chunk each.
-  __device__ __forceinline__ void ListEdges(int32_t first, int32_t end) const {
-    int32_t count = 0;
-    if (first == row_.begin && row_.own_head > 0) Shared().contenders[count++] = 0;
-    if (end == row_.end && row_.own_edges > row_.own_head) {
-      Shared().contenders[count++] = static_cast<uint16_t>(end - first + 1);
-    }
-    Shared().contest.contenders = count;
-  }
-
-  static constexpr int kPerOctet = Summaries::kPerOctet;
-
-  // Calls use(id, octet) for the first chunk of each octet of a stretch.
-  template <typename Use>
-  __device__ __forceinline__ void ForOctets(int32_t first, int32_t end, Use use) const {
-    ForThreads((end - first + kPerOctet - 1) / kPerOctet, [&](int32_t i) {
-      const int32_t id = first + i * kPerOctet;
-      use(id, summaries_.IndexOf(id) / kPerOctet);
+  // Of this thread's slots, those whose chunks may have a key of `needed`.
+  __device__ __forceinline__ uint32_t Sift(uint32_t slots, float needed) const {
+    // Rounding is monotonic, so a sum that reaches the mark still does when both are in bf16.
+    const float mark = fmaxf(estimator_.ScoreAt(KeyToRival(needed)), Bf16::kLowest);
+    const float rounded_mark = __bfloat162float(__float2bfloat16_rd(mark));
+    // Where the row has a head, a chunk may reach into the next group.
+    const int32_t offset = FirstToken<Format>(row_, Thread());
+    const int first_column = offset >> rules::kGroupBits;
+    const int last_column = (offset + Format::kPerChunk - 1) >> rules::kGroupBits;
+    return BitsWhere<2 * kTileSlots>(slots, [&](int slot) {
+      Chunk lifted;
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const int tile = slot / kTileSlots + i;
+        const uint2 own = Summaries::Packed(tile);
+        const uint2 first = LiftsOf(tile)[first_column];
+        const uint2 last = LiftsOf(tile)[last_column];
+        lifted.words[2 * i] = Bf16::AddPairs(own.x, Bf16::MaxPair(first.x, last.x));
+        lifted.words[2 * i + 1] = Bf16::AddPairs(own.y, Bf16::MaxPair(first.y, last.y));
+      }
+      return Bf16::AtLeast(lifted, rounded_mark);
     });
   }
 
-  static __device__ __forceinline__ void Enter(int32_t first, int32_t end, int32_t id,
-                                               uint32_t chosen) {
-    chosen &= (1U << min(end - id, kPerOctet)) - 1;
-    if (chosen == 0) return;
-    const int32_t place = ClaimPlaces(&Shared().contest.contenders, __popc(chosen));
-    ListBits(chosen, id - first + 1, Shared().contenders + place);
-  }
-
-  // Lists all chunks that reach the floor, and says whether they are so few as to try them all.
-  __device__ __forceinline__ bool ListIfFew(int32_t first, int32_t end) const {
-    if (floor_ == rules::kLowest && !row_.overlay.mask.present) return false;
-    if (Thread() == 0) ListEdges(first, end);
-    // A first look, at one octet a thread.
-    const int32_t own = first + Thread() * kPerOctet;
-    const bool reaches =
-        own < end &&
-        Bf16::HighestOrNan(Summaries::Octet(summaries_.IndexOf(own) / kPerOctet)) >= floor_;
-    if (__syncthreads_count(reaches) > kFewContenders) return false;
-    ForOctets(first, end, [&](int32_t id, int32_t octet) {
-      Enter(first, end, id, Summaries::Reaching(octet, floor_));
-    });
-    __syncthreads();
-    return __syncthreads_and(Shared().contest.contenders <= kFewContenders) != 0;
-  }
-
-  __device__ __forceinline__ void Sift(int32_t first, int32_t end, float needed) const {
-    ForOctets(first, end, [&](int32_t id, int32_t index) {
-      const Chunk octet = Summaries::Octet(index);
-      const float highest = Bf16::HighestOrNan(octet);
-      if (!(highest >= floor_)) return;
-      const auto boost_at = [&](int32_t token) {
-        return LeastOf(first, token >> rules::kGroupBits).Boost();
-      };
-      const float boost = boost_at(id << Format::kChunkBits);
-      // Where the row has a head, the last chunk may reach into the next group.
-      const float last_boost = fmaxf(boost, boost_at(FirstToken<Format>(row_, id + kPerOctet) - 1));
-      const auto contends = [&](float summary, float boost) {
-        return summary >= floor_ && estimator_.Bound(summary) + boost >= needed;
-      };
-      if (!contends(highest, last_boost)) return;
-      float summaries[kPerOctet];
-      Unpack<Bf16>(octet, summaries);
-      Enter(first, end, id, Choose(0, summaries, [&](int32_t j, float summary) {
-              return contends(summary, j == kPerOctet - 1 ? last_boost : boost);
-            }));
-    });
-  }
-
+  // A thread takes a token at a time. If that would be many turns, it first looks at their scores.
   template <typename Visit>
-  __device__ __forceinline__ void Evaluate(int32_t first, bool is_rolled, Visit visit) const {
-    ForThreads(Shared().contest.contenders << Format::kChunkBits, [&](int32_t i) {
+  __device__ __forceinline__ void Evaluate(int32_t first, bool is_rolled, float needed,
+                                           Visit visit) const {
+    const int32_t count = Shared().contest.contenders << Format::kChunkBits;
+    const auto token_at = [&](int32_t i) {
       const int32_t id = first - 1 + Shared().contenders[i >> Format::kChunkBits];
-      const int32_t token = FirstToken<Format>(row_, id) + (i & (Format::kPerChunk - 1));
-      if (token < 0 || token >= row_.length) return;
-      const Entry entry{token, UneditedScore<Format>(row_, token)};
-      const Least least =
-          is_rolled ? LeastOf(first, token >> rules::kGroupBits) : LeastAround(Noise(), token);
-      const float gumbel = least.Gumbel(Noise(), token);
-      visit(entry.score >= floor_ ? estimator_.Of(entry) + gumbel : -rules::kInfinity, entry);
-    });
+      return FirstToken<Format>(row_, id) + (i & (Format::kPerChunk - 1));
+    };
+    const auto may_win = [&](int32_t i) {
+      const int32_t token = min(max(token_at(min(i, count - 1)), 0), row_.length - 1);
+      const float score = UneditedScore<Format>(row_, token);
+      const float boost = LeastOf(first, token).Boost();
+      return score >= floor_ && !(is_rolled && estimator_.Bound(score) + boost < needed);
+    };
+#pragma unroll 1
+    for (int32_t base = Thread(); base < count; base += 32 * kThreads) {
+      uint32_t turns = TurnsBelow(count - base);
+      if (count > 2 * kThreads) [[unlikely]] {
+        turns = BitsWhere<4>(turns, [&](int from) {
+          uint32_t bits = 0;
+#pragma unroll
+          for (int i = 0; i < 4; ++i) bits |= may_win(base + (from + i) * kThreads) ? 1U << i : 0;
+          return bits;
+        });
+      }
+      while (turns != 0) {
+        const int32_t token = token_at(base + TakeBit(turns) * kThreads);
+        if (token < 0 || token >= row_.length) continue;
+        const Lookup<Format> lookup(row_, token);
+        const Least least = is_rolled ? LeastOf(first, token) : LeastAround(Noise(), token);
+        const float gumbel = least.Gumbel(Noise(), token);
+        const Entry entry = lookup.Get(row_);
+        visit(entry.score >= floor_ ? estimator_.Of(entry) + gumbel : -rules::kInfinity, entry);
+      }
+    }
   }
 
   const Row& row_;
-  Summaries summaries_;
   float floor_;
   Estimator estimator_;
   rules::Purpose purpose_;
   int32_t draw_;
+  // The luckiest tokens of one pair of groups.
+  Lookup<Format> lucky_[2];
+  float boosts_[2] = {};
 };
 
 }  // namespace logitd::cuda

@@ -26,20 +26,11 @@ struct Cut {
 };
 
 __device__ __forceinline__ bool Outranks(Entry entry, Entry other) {
-  return entry.score > other.score || (entry.score == other.score && entry.token < other.token);
+  return (entry.score > other.score) | ((entry.score == other.score) & (entry.token < other.token));
 }
 
 // Threads that share the comparisons of one entry of the shortlist.
 inline constexpr int kThreadsPerEntry = kThreads / kShortlistCapacity;
-
-template <int kThreadsEach = kThreadsPerEntry, typename T>
-__device__ __forceinline__ T SumOverEntryThreads(T value) {
-#pragma unroll
-  for (int distance = 1; distance < kThreadsEach; distance *= 2) {
-    value += __shfl_xor_sync(kAllLanes, value, distance);
-  }
-  return value;
-}
 
 // Entries below `low` do not count. Gives `low` if the others fall short of the target.
 template <typename Measure, typename TargetOfTotal>
@@ -63,8 +54,8 @@ __device__ __forceinline__ Cut CutOfFew(const Entry* entries, int32_t count, flo
     if (Outranks(other, entry)) ahead += amount;
     if (kWeighs && other.score >= low) total += amount;
   }
-  ahead = SumOverEntryThreads(ahead);
-  const Amount target = target_of(SumOverEntryThreads(total));
+  ahead = SumOverNeighbours<kThreadsPerEntry>(ahead);
+  const Amount target = target_of(SumOverNeighbours<kThreadsPerEntry>(total));
 
   Values<uint32_t, 2> found{{rules::OrderKey(low), ~uint32_t{INT32_MAX}}};
   if (entry.score >= low && ahead < target &&

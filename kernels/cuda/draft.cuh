@@ -50,8 +50,8 @@ __device__ __noinline__ bool AreDraftProbabilities(const void* q, int32_t length
       valid &= rules::IsDraftProbability(Format::Score(chunk, i));
     }
   }
-  if (Thread() < row.own_edges) {
-    valid &= rules::IsDraftProbability(EdgeEntry<Format>(row, Thread()).score);
+  if (EdgeIndex() < row.own_edges) {
+    valid &= rules::IsDraftProbability(OwnEdge<Format>(row).Get(row).score);
   }
   return Reduce<Lowest>(Crew::OfTeam(), valid ? 1U : 0U) != 0;
 }

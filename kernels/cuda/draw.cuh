@@ -50,6 +50,13 @@ struct FromHighest {
   Odds odds;
   rules::Scale scale;
 
+  // A larger unit only makes the scores below the highest look better.
+  __device__ float Unit() const {
+    return fmaxf(Shared().plan.Real(kTemperature), 0x1p-60F) * static_cast<float>(rules::kLn2);
+  }
+  __device__ float ScoreAt(float z) const {
+    return __fmaf_rd(z - Odds::kSlack, Unit(), scale.highest());
+  }
   __device__ float Bound(float score) const { return scale.RoughLog2Weight(score) + Odds::kSlack; }
   __device__ float Of(Entry entry) const { return odds.Rough(scale, entry); }
 };
@@ -78,18 +85,26 @@ __device__ __forceinline__ void ForContenders(Source<Format> source, float floor
                [&](int32_t i) { try_alone(Shared().list[i].token, {Shared().list[i].score}); });
     return;
   }
-  const Row row = Shared().row;
+  const Row& row = Shared().row;
   reached = Contest<Format, FromHighest<Odds>>(row, floor, estimator, dice.purpose, dice.draw)
                 .Run(reached, visit);
   VisitEdits(row.overlay, Thread(), try_alone);
 }
 
+struct Estimate {
+  Winner winner;  // Token -1 if it is too close to call.
+  float best;
+};
+
 template <typename Format, typename Odds>
-__device__ __noinline__ Leaders Estimate(Source<Format> source, float floor, Odds odds, Dice dice) {
-  Leaders own;
+__device__ __forceinline__ Estimate EstimateWinner(Source<Format> source, float floor, Odds odds,
+                                                   Dice dice) {
+  Leaders leaders;
   ForContenders(source, floor, Odds::kLikelyKey, odds, dice,
-                [&](float key, Entry entry) { own.Enter(key, entry); });
-  return own.OfCrew(source.crew());
+                [&](float key, Entry entry) { leaders.Enter(key, entry); });
+  leaders = leaders.OfCrew(source.crew());
+  const bool is_settled = leaders.IsSettled() && leaders.best >= Odds::kLikelyKey;
+  return {{is_settled ? leaders.first.token : -1, leaders.first.score}, leaders.best};
 }
 
 template <typename Odds>
@@ -121,16 +136,14 @@ __device__ __noinline__ Winner DrawExactly(Source<Format> source, float floor, f
 // Draws among the tokens at or above `floor`. A source that is not listed costs the list its
 // contents.
 template <typename Format, typename Odds>
-__device__ __forceinline__ Winner Draw(Source<Format> source, float floor, Odds odds, Dice dice) {
-  const Leaders leaders = Estimate(source, floor, odds, dice);
-  if (leaders.IsSettled() && leaders.best >= Odds::kLikelyKey) [[likely]]
-    return leaders.first;
-  return DrawExactly(source, floor, leaders.best, odds, dice);
+__device__ __noinline__ Winner Draw(Source<Format> source, float floor, Odds odds, Dice dice) {
+  const auto [winner, best] = EstimateWinner(source, floor, odds, dice);
+  return winner.token >= 0 ? winner : DrawExactly(source, floor, best, odds, dice);
 }
 
 // The lowest token that has the highest score.
 template <typename Format>
-__device__ __noinline__ int32_t FindGreedy(float highest) {
+__device__ __forceinline__ int32_t FindGreedy(float highest) {
   uint32_t token = ~0U;
   Source<Format>().ForEach(InList(), highest, [&](int32_t first_token, const auto& scores) {
     const auto is_highest = [&](int32_t /*token*/, float score) { return score >= highest; };

@@ -362,9 +362,10 @@ class Editor {
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     EditKernel(const __grid_constant__ EditJob job) {
   OpenBlock();
+  Mail::Open();
   WaitForKernelAhead();
   AdmitKernelBehind();
-  const Slot slot = FindSlot(job.batch);
+  const Slot slot = job.batch.positions > 0 ? FindSlotInChain(job.batch) : SlotOfRow(job.batch);
   if (slot.row < 0) return;
   FetchParameters(job, slot);
   Mail::AwaitTeam();

@@ -15,13 +15,13 @@ namespace logitd::cuda {
 
 struct Finished {
   float cut;
-  int32_t token;  // Of draw 0; -1 if not asked for, or if the estimates do not settle it.
+  Winner winner;  // Of draw 0; token -1 if not asked for, or if the estimates do not settle it.
 };
 
-// For a list of 1 to kShortlistCapacity entries that holds all that top-k keeps, and all that top-p
-// weighs.
+// For a list of 1 to kShortlistCapacity entries that holds all that top-k keeps. It leaves out a
+// top-p that weighs the whole row. The cut is at least `floor`, which is at least min-p's.
 template <bool kDraws>
-__device__ __forceinline__ Finished FinishFew(int32_t count, float highest) {
+__device__ __forceinline__ Finished FinishFew(int32_t count, float floor, float highest) {
   // An amount holds a token's weight and, above that, counts it.
   constexpr int kCountShift = 56;
   constexpr uint64_t kWeightMask = (uint64_t{1} << kCountShift) - 1;
@@ -47,7 +47,7 @@ __device__ __forceinline__ Finished FinishFew(int32_t count, float highest) {
       const uint64_t amount = amounts[i];
       higher += shared.list[i].score > score ? amount : 0;
     }
-    higher = SumOverEntryThreads(higher);
+    higher = SumOverNeighbours<kThreadsPerEntry>(higher);
     if (Thread() == own * kThreadsPerEntry) higher_amounts[own] = higher;
   }
   __syncthreads();
@@ -75,15 +75,14 @@ __device__ __forceinline__ Finished FinishFew(int32_t count, float highest) {
     };
 
     const rules::Filters filters = plan.Filters();
-    const float min_p_cut = rules::MinPCut(plan.min_p_reach, highest);
     const float top_k_cut = lowest_where(
         [&](uint64_t amount) { return static_cast<int32_t>(amount >> kCountShift) < plan.top_k; });
-    finished = {fmaxf(top_k_cut, min_p_cut), -1};
-    if (filters.HasTopP()) {
-      const float floor = rules::TopPFloor(filters, top_k_cut, min_p_cut);
+    finished = {fmaxf(top_k_cut, floor), {-1, 0}};
+    if (filters.HasTopP() && !plan.weighs_whole_row) {
+      const float lightest = rules::TopPFloor(filters, top_k_cut, floor);
       uint64_t total = 0;
       for_own([&](int j, int i, bool exists) {
-        total += exists && scores[j] >= floor ? amounts[i] : 0;
+        total += exists && scores[j] >= lightest ? amounts[i] : 0;
       });
       const uint64_t target =
           rules::TopPTarget(filters.top_p, WarpReduce<Add>(total) & kWeightMask);
@@ -97,7 +96,7 @@ __device__ __forceinline__ Finished FinishFew(int32_t count, float highest) {
         if (exists && scores[j] >= finished.cut) leaders.Enter(keys[i], shared.list[i]);
       });
       leaders = leaders.OfWarp();
-      if (leaders.IsSettled()) finished.token = leaders.first.token;
+      if (leaders.IsSettled()) finished.winner = leaders.first;
     }
   }
   return Share(Thread() == 0, finished);

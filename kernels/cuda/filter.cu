@@ -19,36 +19,45 @@ namespace logitd::cuda {
 namespace {
 
 template <typename Format>
-__device__ __forceinline__ Decision Decide(const FilterJob& job, const Overview& overview) {
-  const Plan& plan = Shared().plan;
-  const int32_t status = StatusOf(plan.valid, overview.highest);
-  if (IsWriter()) job.statuses[SlotIndex(job.batch)] = status;
-  if (status != LOGITD_ROW_OK) return {.cut = NAN};
+__device__ __forceinline__ void Write(const FilterJob& job, const Decision& decision) {
+  // Nobody reads another's edits after this.
+  const Row row = Shared().row;
+  if (row.overlay.edit_count > 0) Crew::OfTeam().Sync();
+  Writer<Format>(job, row).Write(decision);
+}
 
-  Truncation<Format, Use::kCut> truncation(overview);
-  truncation.ApplyTopP();
-  Decision decision{.cut = truncation.cut(), .scale = plan.draw_scale.At(overview.highest)};
+// The rarer steps have a copy of Write, so that the kernel need keep nothing across a call.
+template <typename Format>
+__device__ __noinline__ void CompleteAndWrite(const FilterJob& job,
+                                              Truncation<Format, Use::kCut> truncation,
+                                              float highest) {
+  truncation.Complete();
+  Decision decision{.cut = truncation.cut(), .scale = Shared().plan.draw_scale.At(highest)};
   if (job.processed) {
     decision.log_total =
         rules::LogTotal(TotalWeight(truncation.source(), decision.cut, decision.scale));
   }
-  return decision;
+  Write<Format>(job, decision);
 }
 
 template <typename Format>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     FilterKernel(const __grid_constant__ FilterJob job) {
-  const Slot slot = OpenSlot(job.batch);
-  // Bounds on top-p's cut are of no use here unless they meet.
+  OpenBlock();
+  const Slot slot = SlotOfRow(job.batch);
   const Overview overview =
-      ReadAndPlan<Format>(job.batch, job.fields, slot, StartRow<Format>(job.batch, slot),
-                          FineBins<Format>::kIsExact, [](const Plan&) { return true; });
-  const Decision decision = Decide<Format>(job, overview);
-
-  // Nobody reads another's edits after this.
-  const Row row = Shared().row;
-  if (row.overlay.edit_count > 0) Crew::OfTeam().Sync();
-  Writer<Format>(job, row).Write(decision);
+      ReadAndPlan<Format, Use::kCut>(job.batch, job.fields, slot, StartRow<Format>(job.batch, slot),
+                                     [](const Plan&) { return true; });
+  const int32_t status = StatusOf(Shared().plan.valid, overview.highest);
+  if (IsWriter()) job.statuses[SlotIndex(job.batch)] = status;
+  float cut = NAN;
+  if (status == LOGITD_ROW_OK) [[likely]] {
+    const Truncation<Format, Use::kCut> truncation(overview);
+    if (!truncation.IsComplete() || job.processed) [[unlikely]]
+      return CompleteAndWrite(job, truncation, overview.highest);
+    cut = truncation.cut();
+  }
+  Write<Format>(job, {.cut = cut});
 }
 
 }  // namespace

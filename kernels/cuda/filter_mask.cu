@@ -16,20 +16,23 @@ namespace {
 template <typename Format>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     MaskKernel(const __grid_constant__ FilterJob job) {
-  const Slot slot = OpenSlot(job.batch);
+  OpenBlock();
+  const Slot slot = SlotOfRow(job.batch);
   Row row = StartRow<Format>(job.batch, slot);
   row.overlay.mask = rules::MaskFor(job.batch.bitmask, slot.row);
   const Writer<Format> writer(job, row);
-  const Entry edge = OwnEdge<Format>(row, Thread());
+  const Lookup<Format> own_edge = OwnEdge<Format>(row);
+  Mail::AwaitTeam();
   Chunk peaks = ChunkOf(Format::kMinusInfinity);
-  ForEachTile<Format>(row, [&](int32_t first_id, Chunk(&chunks)[kTileSlots]) {
+  ForEachTile<Format>(row, [&](int tile, Chunk(&chunks)[kTileSlots]) {
 #pragma unroll
     for (int i = 0; i < kTileSlots; ++i) {
-      writer.PutChunk(first_id + i * kThreads, chunks[i]);
+      writer.PutChunk(OwnChunk(row, tile, i), chunks[i]);
       Format::Raise(peaks, chunks[i]);
     }
   });
-  if (Thread() < row.own_edges) writer.Put(edge.token, Format::BitsOf(edge.score));
+  const Entry edge = own_edge.Get(row);
+  if (EdgeIndex() < row.own_edges) writer.Put(edge.token, Format::BitsOf(edge.score));
 
   const float highest =
       HighestOf(Crew::OfTeam(), MaxOrNan(Format::HighestOrNan(peaks), edge.score));

@@ -108,7 +108,7 @@ class Writer {
   }
 
   __device__ bool MayKeep(int32_t chunk, float cut) const {
-    return Summaries(row_).Of(chunk) >= cut;
+    return Summaries::Of(row_, chunk) >= cut;
   }
 
   // Clears an output that is aligned differently, and so is not the input, in chunks of its own.
@@ -149,23 +149,22 @@ class Writer {
   // Only chunks that may hold a kept token are read again.
   __device__ __forceinline__ void WriteChunks(float cut) const {
     if (!is_aligned_) ClearUnalignedChunks();
-    const Summaries summaries(row_);
 #pragma unroll 1
-    for (int slot = 0; row_.begin + slot * kThreads + Thread() < row_.end; slot += kLoadsInFlight) {
-      const int32_t first_id = row_.begin + slot * kThreads + Thread();
-      bool may_keep[kLoadsInFlight];
-      uint4 logits[kLoadsInFlight];
+    for (int tile = 0; OwnChunk(row_, tile) < row_.end; ++tile) {
+      const auto summaries = Summaries::OfTile(tile);
+      bool may_keep[kTileSlots];
+      uint4 logits[kTileSlots];
 #pragma unroll
-      for (int i = 0; i < kLoadsInFlight; ++i) {
-        const int32_t id = first_id + i * kThreads;
-        may_keep[i] = summaries.OfOwn(slot + i) >= cut && id < row_.end;
+      for (int i = 0; i < kTileSlots; ++i) {
+        const int32_t id = OwnChunk(row_, tile, i);
+        may_keep[i] = summaries.of[i] >= cut && id < row_.end;
         if (may_keep[i]) logits[i] = __ldg(row_.chunks + id);
         if (!may_keep[i] && is_aligned_ && id < row_.end)
           OutputChunk(id) = ChunkOf(Format::kMinusInfinity);
       }
 #pragma unroll
-      for (int i = 0; i < kLoadsInFlight; ++i) {
-        if (may_keep[i]) WriteKept(first_id + i * kThreads, rules::BitCast<Chunk>(logits[i]), cut);
+      for (int i = 0; i < kTileSlots; ++i) {
+        if (may_keep[i]) WriteKept(OwnChunk(row_, tile, i), rules::BitCast<Chunk>(logits[i]), cut);
       }
     }
   }

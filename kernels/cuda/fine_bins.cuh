@@ -29,8 +29,9 @@ class FineBins {
 #pragma unroll
     for (int pair = 0; pair < Format::kPerChunk / 2; ++pair) {
       const uint32_t bins = BinsOf(HighHalves(chunk, pair));
-      FineHistogram::Add(bins & 0xFFFF, 1);
-      FineHistogram::Add(bins >> 16, 1);
+      // A dot product picks a half and scales it in one step, and on a pipe that is idle here.
+      FineHistogram::CountAt(__dp2a_lo(bins, uint32_t{sizeof(uint32_t)}, 0U));
+      FineHistogram::CountAt(__dp2a_lo(bins, uint32_t{sizeof(uint32_t) << 8}, 0U));
     }
   }
 
@@ -42,6 +43,11 @@ class FineBins {
   static __device__ float ValueOf(uint32_t bin) {
     const float magnitude = __uint_as_float((kSmallestBits + StepsFromZero(bin)) << 16);
     return bin > kLastStep ? -magnitude : magnitude;
+  }
+
+  // From such a value to the next one further from 0.
+  static __device__ float StepAt(float value) {
+    return __uint_as_float(__float_as_uint(value) & 0x7F800000) * 0x1p-7F;
   }
 
   struct Range {
@@ -75,9 +81,7 @@ class FineBins {
 
   static __device__ uint32_t HighHalves(const Chunk& chunk, int pair) {
     if constexpr (kIsExact) {
-      using Pair = __nv_bfloat162;
-      return rules::BitCast<uint32_t>(
-          __hadd2(rules::BitCast<Pair>(chunk.words[pair]), rules::BitCast<Pair>(0U)));
+      return Bf16::AddPairs(chunk.words[pair], 0);
     } else {
       return HighHalves(Format::Score(chunk, 2 * pair), Format::Score(chunk, 2 * pair + 1));
     }

@@ -5,6 +5,7 @@
 #include <cuda_fp16.h>
 
 #include <cstdint>
+#include <cuda/std/type_traits>
 
 #include "kernels/api/call.h"
 #include "kernels/cuda/intrinsics.cuh"
@@ -34,6 +35,14 @@ struct F32 {
                     MaxOrNan(Score(chunk, 2), Score(chunk, 3)));
   }
 
+  // Bit i is whether element i reaches the floor.
+  static __device__ uint32_t AtLeast(const Chunk& chunk, float floor) {
+    uint32_t bits = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) bits |= Score(chunk, i) >= floor ? 1U << i : 0;
+    return bits;
+  }
+
   // Element by element.
   static __device__ void Raise(Chunk& peaks, const Chunk& chunk) {
 #pragma unroll
@@ -58,6 +67,7 @@ struct Half {
   static constexpr int kPerChunk = 1 << kChunkBits;
   static constexpr uint32_t kMinusInfinity = kIsBf16 ? 0xFF80FF80U : 0xFC00FC00U;
   static constexpr uint32_t kSigns = 0x80008000U;
+  static constexpr float kLowest = kIsBf16 ? -0x1.FEp127F : -65504;
 
   static __device__ float Score(Element bits) { return Unpack(bits, 0); }
   static __device__ float Score(const Chunk& chunk, int i) {
@@ -69,10 +79,42 @@ struct Half {
                    : __half_as_ushort(__float2half_rn(score));
   }
 
-  static __device__ float HighestOrNan(const Chunk& chunk) {
-    const uint32_t pair =
-        MaxPair(MaxPair(chunk.words[0], chunk.words[1]), MaxPair(chunk.words[2], chunk.words[3]));
+  // Two scores in a word, as the least values of the format that reach them.
+  static __device__ uint32_t RoundUp(float low, float high) {
+    if constexpr (kIsBf16) {
+      return rules::BitCast<uint32_t>(Pair(__float2bfloat16_ru(low), __float2bfloat16_ru(high)));
+    } else {
+      return rules::BitCast<uint32_t>(Pair(__float2half_ru(low), __float2half_ru(high)));
+    }
+  }
+
+  static __device__ uint32_t MaxPair(uint32_t a, uint32_t b) {
+    return rules::BitCast<uint32_t>(__hmax2_nan(rules::BitCast<Pair>(a), rules::BitCast<Pair>(b)));
+  }
+
+  static __device__ uint32_t AddPairs(uint32_t a, uint32_t b) {
+    return rules::BitCast<uint32_t>(__hadd2(rules::BitCast<Pair>(a), rules::BitCast<Pair>(b)));
+  }
+
+  static __device__ float HighestOrNan(uint32_t pair) {
     return MaxOrNan(Unpack(pair, 0), Unpack(pair, 1));
+  }
+  static __device__ float HighestOrNan(const Chunk& chunk) { return HighestOrNan(Fold(chunk)); }
+
+  // In one word.
+  static __device__ uint32_t HighestOfEach(const Chunk& low, const Chunk& high) {
+    return MaxPair(__byte_perm(Fold(low), Fold(high), 0x5410),
+                   __byte_perm(Fold(low), Fold(high), 0x7632));
+  }
+
+  static __device__ uint32_t AtLeast(const Chunk& chunk, float floor) {
+    const auto floors = rules::BitCast<Pair>(RoundUp(floor, floor));
+    uint32_t bits = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      bits |= __hge2_mask(rules::BitCast<Pair>(chunk.words[i]), floors) & (0x20001U << (2 * i));
+    }
+    return (bits | (bits >> 16)) & 0xFF;
   }
 
   static __device__ void Raise(Chunk& peaks, const Chunk& chunk) {
@@ -91,6 +133,8 @@ struct Half {
   }
 
  private:
+  using Pair = ::cuda::std::conditional_t<kIsBf16, __nv_bfloat162, __half2>;
+
   static __device__ float Unpack(uint32_t pair, int half) {
     if constexpr (kIsBf16) {
       return __uint_as_float(half == 0 ? pair << 16 : pair & 0xFFFF0000U);
@@ -99,18 +143,9 @@ struct Half {
     }
   }
 
-  static __device__ uint32_t MaxPair(uint32_t a, uint32_t b) {
-    if constexpr (kIsBf16) {
-      return MaxAs<__nv_bfloat162>(a, b);
-    } else {
-      return MaxAs<__half2>(a, b);
-    }
-  }
-
-  template <typename Pair>
-  static __device__ uint32_t MaxAs(uint32_t a, uint32_t b) {
-    const Pair highest = __hmax2_nan(reinterpret_cast<Pair&>(a), reinterpret_cast<Pair&>(b));
-    return reinterpret_cast<const uint32_t&>(highest);
+  static __device__ uint32_t Fold(const Chunk& chunk) {
+    return MaxPair(MaxPair(chunk.words[0], chunk.words[1]),
+                   MaxPair(chunk.words[2], chunk.words[3]));
   }
 };
 

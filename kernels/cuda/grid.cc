@@ -7,59 +7,99 @@ namespace {
 
 constexpr int kFirstPtxWithClusters = 90;
 
-int TeamSize(const Shape& shape, int room) {
-  int team = kMaxTeam;
+int TeamSize(const Shape& shape, int blocks, int largest_teams) {
+  if (shape.rows <= largest_teams && shape.row_bytes / kMaxTeam >= kMinBytesPerBlockOfLargeTeam) {
+    return kMaxTeam;
+  }
+  int team = kPortableTeam;
   // Beyond one block a multiprocessor, the members' common work costs more than they save.
-  while (team > 1 && (shape.rows * team > room || team > shape.useful_team)) team /= 2;
+  while (team > 1 && (shape.rows * team > blocks || shape.row_bytes / team < kMinBytesPerBlock)) {
+    team /= 2;
+  }
   return team;
+}
+
+cudaLaunchAttribute ClusterOf(unsigned team) {
+  return {.id = cudaLaunchAttributeClusterDimension, .val = {.clusterDim = {1, team, 1}}};
 }
 
 }  // namespace
 
-cudaError_t Grid::TeamRoom(int& room) {
+size_t Grid::SharedBytes(int team) const {
+  constexpr size_t kAlignment = 128;
+  const size_t inboxes = team > 1 ? size_t{2} * team * kInboxBytesPerMember : 0;
+  return (shared_bytes_ + kAlignment - 1) / kAlignment * kAlignment + inboxes;
+}
+
+cudaError_t Grid::FindRoom(Room& room) {
   int device = 0;
   if (const cudaError_t error = cudaGetDevice(&device)) return error;
   if (device >= kMaxDevices) return cudaErrorInvalidDevice;
-  room = team_room_[device].load(std::memory_order_acquire);
-  if (room > 0) return cudaSuccess;
+  room = rooms_[device].load(std::memory_order_acquire);
+  if (room.blocks > 0) return cudaSuccess;
 
-  cudaFuncAttributes attributes{};
-  int multiprocessors = 0;
-  if (const cudaError_t error = cudaFuncSetAttribute(
-          kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes_))) {
-    return error;
-  }
-  if (const cudaError_t error = cudaFuncGetAttributes(&attributes, kernel_)) return error;
-  if (const cudaError_t error =
-          cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device)) {
-    return error;
-  }
   // The code that was loaded decides: a Hopper card may be running Ampere's PTX.
-  room = attributes.ptxVersion >= kFirstPtxWithClusters ? multiprocessors : 1;
-  team_room_[device].store(room, std::memory_order_release);
+  cudaFuncAttributes attributes{};
+  if (const cudaError_t error = cudaFuncGetAttributes(&attributes, kernel_)) return error;
+  int most_bytes = 0;
+  if (const cudaError_t error =
+          cudaDeviceGetAttribute(&most_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device)) {
+    return error;
+  }
+  most_bytes -= static_cast<int>(attributes.sharedSizeBytes);
+  if (const cudaError_t error =
+          cudaFuncSetAttribute(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize, most_bytes)) {
+    return error;
+  }
+  room = {.blocks = 1};
+  if (attributes.ptxVersion >= kFirstPtxWithClusters) {
+    if (const cudaError_t error =
+            cudaDeviceGetAttribute(&room.blocks, cudaDevAttrMultiProcessorCount, device)) {
+      return error;
+    }
+    if (const cudaError_t error = CountLargestTeams(most_bytes, room.largest_teams)) return error;
+  }
+  rooms_[device].store(room, std::memory_order_release);
   return cudaSuccess;
+}
+
+// A block that asks for all the shared memory has a multiprocessor to itself.
+cudaError_t Grid::CountLargestTeams(size_t most_bytes, int& teams) const {
+  if (SharedBytes(kMaxTeam) > most_bytes) return cudaSuccess;
+  if (const cudaError_t error =
+          cudaFuncSetAttribute(kernel_, cudaFuncAttributeNonPortableClusterSizeAllowed, 1)) {
+    return error;
+  }
+  cudaLaunchConfig_t config{
+      .gridDim = dim3(1, kMaxTeam), .blockDim = dim3(kThreads), .dynamicSmemBytes = most_bytes};
+  int largest = 0;
+  if (const cudaError_t error = cudaOccupancyMaxPotentialClusterSize(&largest, kernel_, &config)) {
+    return error;
+  }
+  if (largest < kMaxTeam) return cudaSuccess;
+  cudaLaunchAttribute cluster = ClusterOf(kMaxTeam);
+  config.attrs = &cluster;
+  config.numAttrs = 1;
+  return cudaOccupancyMaxActiveClusters(&teams, kernel_, &config);
 }
 
 cudaError_t Grid::Launch(const void* job, const Shape& shape, cudaStream_t stream) {
   if (shape.rows == 0) return cudaSuccess;
-  int room = 0;
-  if (const cudaError_t error = TeamRoom(room)) return error;
-  const bool is_hopper_or_later = room > 1;
-  const auto team = static_cast<unsigned>(TeamSize(shape, room));
+  Room room{};
+  if (const cudaError_t error = FindRoom(room)) return error;
+  const bool is_hopper_or_later = room.blocks > 1;
+  const int team = TeamSize(shape, room.blocks, room.largest_teams);
 
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned count = 0;
-  if (team > 1) {
-    attributes[count].id = cudaLaunchAttributeClusterDimension;
-    attributes[count++].val.clusterDim = {1, team, 1};
-  }
+  if (team > 1) attributes[count++] = ClusterOf(team);
   if (is_hopper_or_later) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
   const cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(shape.rows), team),
                                   .blockDim = dim3(kThreads),
-                                  .dynamicSmemBytes = shared_bytes_,
+                                  .dynamicSmemBytes = SharedBytes(team),
                                   .stream = stream,
                                   .attrs = attributes.data(),
                                   .numAttrs = count};

@@ -15,12 +15,8 @@ namespace logitd::cuda {
 
 struct Shape {
   int64_t rows = 0;
-  int64_t useful_team = 1;  // More blocks a row would cost more than they save.
+  int64_t row_bytes = 0;
 };
-
-inline Shape ShapeOf(int64_t rows, int64_t row_bytes) {
-  return {.rows = rows, .useful_team = row_bytes / kMinBytesPerBlock};
-}
 
 // One kernel of kThreads threads a block, which takes its job as its only argument. It may start
 // before the kernel ahead of it has ended, which hides the launch, so it must call
@@ -35,18 +31,25 @@ class Grid {
   template <typename Job>
   cudaError_t LaunchBatch(const Job& job, cudaStream_t stream) {
     const Batch& batch = job.batch;
-    return Launch(&job, ShapeOf(batch.slots, batch.RowBytes()), stream);
+    return Launch(&job, {batch.slots, batch.RowBytes()}, stream);
   }
 
  private:
   static constexpr int kMaxDevices = 64;
 
-  // The multiprocessors that teams may fill on the current device: 1 before Hopper.
-  cudaError_t TeamRoom(int& room);
+  // What teams may fill on a device, at one block a multiprocessor.
+  struct alignas(8) Room {
+    int32_t blocks;  // 1 before Hopper, and 0 until the kernel's first use there.
+    int32_t largest_teams;
+  };
+
+  cudaError_t FindRoom(Room& room);
+  cudaError_t CountLargestTeams(size_t most_bytes, int& teams) const;
+  [[nodiscard]] size_t SharedBytes(int team) const;
 
   const void* kernel_;
   size_t shared_bytes_;
-  std::array<std::atomic<int>, kMaxDevices> team_room_{};  // 0 until first used on that device.
+  std::array<std::atomic<Room>, kMaxDevices> rooms_{};
 };
 
 // The Grid of a kernel.

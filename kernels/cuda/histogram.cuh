@@ -73,21 +73,52 @@ struct ByWeight {
   __device__ Amount Target(Amount total) const { return rules::TopPTarget(top_p, total); }
 };
 
-// The first of kLanes lanes whose running sum reaches the target, or else the last. The target
-// loses what the earlier ones hold.
-template <int kLanes, typename Amount>
-__device__ __forceinline__ int Descend(Amount reached, Amount& target) {
-  const uint32_t lanes = __ballot_sync(kAllLanes, reached >= target) | 1U << (kLanes - 1);
-  const int lane = __ffs(static_cast<int>(lanes)) - 1;
-  const Amount earlier = __shfl_sync(kAllLanes, reached, lane - 1);
-  if (lane > 0) target -= earlier;
-  return lane;
-}
+// Running sums over a warp whose lanes hold N amounts each.
+template <typename Amount, int N>
+class Ladder {
+ public:
+  struct Step {
+    int index;
+    Amount amount;
+    Amount remaining;  // Of the target, after the earlier amounts.
+  };
 
+  __device__ __forceinline__ explicit Ladder(const Values<Amount, N>& amounts) : amounts_(amounts) {
+    const Amount own = amounts.Sum();
+    reached_ = WarpRunningSum(own);
+    earlier_ = reached_ - own;
+  }
+
+  __device__ Amount Total() const { return __shfl_sync(kAllLanes, reached_, 31); }
+
+  // Has one lane call use(step) for the first amount that reaches the target, or else the last.
+  template <typename Use>
+  __device__ __forceinline__ void Climb(Amount target, Use use) const {
+    const uint32_t lanes = __ballot_sync(kAllLanes, reached_ >= target) | 1U << 31;
+    Step step{N * LaneId(), amounts_.of[0], target - earlier_};
+#pragma unroll
+    for (int i = 1; i < N; ++i) {
+      if (step.amount < step.remaining) {
+        step = {step.index + 1, amounts_.of[i], step.remaining - step.amount};
+      }
+    }
+    if (lanes << (31 - LaneId()) == 1U << 31) use(step);
+  }
+
+ private:
+  Values<Amount, N> amounts_;
+  Amount reached_;
+  Amount earlier_;
+};
+
+// A crossing is found in two polls: of groups of bins, and of one group's bins.
 template <typename Amount, int kBinCount = kBins>
 class Histogram {
  public:
   static constexpr int kPerThread = kBinCount / kThreads;
+  static constexpr int kPerLane = kBinCount > kBins ? 2 : 1;
+  static constexpr int kPerGroup = 32 * kPerLane;
+  static constexpr int kGroupsPerLane = kBinCount / kPerGroup / 32;
 
   struct Crossing {
     int bin;           // -1 if the total falls short of the target.
@@ -116,11 +147,13 @@ class Histogram {
     }
   }
 
+  static __device__ void CountAt(uint32_t byte_offset) {
+    atomicAdd(reinterpret_cast<uint32_t*>(reinterpret_cast<char*>(Bins()) + byte_offset), 1);
+  }
+
   // Of the sum of the crew's histograms.
   template <typename TargetOfTotal>
-  __device__ __forceinline__ Crossing Cross(Crew crew, TargetOfTotal target_of) const {
-    Amount* of_threads = reinterpret_cast<Amount*>(Shared().sums_of_bins);
-    Amount* of_warps = of_threads + kThreads;
+  static __device__ __forceinline__ Crossing Cross(Crew crew, TargetOfTotal target_of) {
     __syncthreads();
     Amount own = 0;
 #pragma unroll
@@ -132,32 +165,26 @@ class Histogram {
           },
           word);
     }
-    const Amount reached = WarpRunningSum(own);
-    of_threads[Thread()] = reached;
-    if (LaneId() == 31) of_warps[WarpId()] = reached;
-    crew.Sync();
-
-    // One warp finds the warp whose bins hold the crossing, then the thread, then the bin.
-    Crossing crossing{-1, 0, 0};
-    if (WarpId() == 0) {
-      const Amount of_warp = crew.Sum<Amount>(of_warps[LaneId() % kWarps]);
-      const Amount by_warp = WarpRunningSum(of_warp);
-      const Amount total = __shfl_sync(kAllLanes, by_warp, kWarps - 1);
-      Amount target = target_of(total);
-      if (total >= target) {
-        const int warp = Descend<kWarps>(by_warp, target);
-        const int thread =
-            32 * warp + Descend<32>(crew.Sum<Amount>(of_threads[32 * warp + LaneId()]), target);
-        const Amount of_bin = SumOfBin(crew, thread * kPerThread + LaneId() % kPerThread);
-        const int lane = Descend<kPerThread>(WarpRunningSum(of_bin), target);
-        crossing = {thread * kPerThread + lane,
-                    __shfl_sync(kAllLanes, static_cast<uint32_t>(of_bin), lane), target};
-      }
-    }
-    auto* board = static_cast<Post<Crossing>*>(NextBoard());
-    if (Thread() == 0) board->value = crossing;
-    crew.Sync();
-    return board->value;
+    const Crossing group =
+        PollGroups<Crossing>(crew, own, [&](const auto& amounts, Crossing& verdict) {
+          const Ladder ladder(amounts);
+          const Amount total = ladder.Total();
+          const Amount target = target_of(total);
+          ladder.Climb(target, [&](const auto& step) {
+            verdict = {total >= target ? step.index : -1, 0, step.remaining};
+          });
+        })->value;
+    if (group.bin < 0) [[unlikely]]
+      return group;
+    return Poll<Crossing>(
+               crew, [&] { return OfGroup(group.bin); },
+               [&](const auto& amounts, Crossing& verdict) {
+                 Ladder(amounts).Climb(group.remaining, [&](const auto& step) {
+                   verdict = {group.bin * kPerGroup + step.index,
+                              static_cast<uint32_t>(step.amount), step.remaining};
+                 });
+               })
+        ->value;
   }
 
   // Calls use(first, words) for each four of this thread's bins, counted from its first.
@@ -173,13 +200,29 @@ class Histogram {
     }
   }
 
-  static __device__ __forceinline__ Amount SumOfBin(Crew crew, int bin) {
-    Amount sum = 0;
+  // Polls the sums, by group, of what each thread has made of its own bins.
+  template <typename Verdict, int kJudges = 1, typename T, typename Judge>
+  static __device__ __forceinline__ const Post<Verdict>* PollGroups(Crew crew, T own, Judge judge) {
+    constexpr int kThreadsEach = kPerGroup / kPerThread;
+    own = SumOverNeighbours<kThreadsEach>(own);
+    void* sums = Shared().sums_of_groups;
+    if (Thread() % kThreadsEach == 0) static_cast<T*>(sums)[Thread() / kThreadsEach] = own;
+    __syncthreads();
+    return Poll<Verdict, kJudges>(
+        crew, [&] { return static_cast<Post<Values<T, kGroupsPerLane>>*>(sums)[LaneId()].value; },
+        judge);
+  }
+
+  // This lane's bins of a group.
+  static __device__ __forceinline__ Values<Amount, kPerLane> OfGroup(int group) {
+    Values<Amount, kPerLane> amounts{};
 #pragma unroll
     for (int word = 0; word < kWords; ++word) {
-      sum += crew.Sum<Amount>(Bins()[word * kBinCount + bin]) << (32 * word);
+      const uint32_t* own = Bins() + word * kBinCount + group * kPerGroup + LaneId() * kPerLane;
+#pragma unroll
+      for (int i = 0; i < kPerLane; ++i) amounts.of[i] += Amount{own[i]} << (32 * word);
     }
-    return sum;
+    return amounts;
   }
 
  private:

@@ -8,6 +8,14 @@ namespace logitd::cuda {
 
 __device__ __forceinline__ int BitWidth(uint32_t x) { return 32 - __clz(static_cast<int>(x)); }
 
+// Clears the highest bit, and returns its index: -1 if there is none.
+__device__ __forceinline__ int TakeBit(uint32_t& bits) {
+  int index;
+  asm("{ .reg .b32 below; bfind.u32 %0, %1; bmsk.clamp.b32 below, 0, %0; and.b32 %1, %1, below; }"
+      : "=r"(index), "+r"(bits));
+  return index;
+}
+
 // Within 2 ulp, with results below 2^-126 flushed to 0.
 __device__ __forceinline__ float RoughExp2(float x) {
   float y;
@@ -53,10 +61,10 @@ __device__ __forceinline__ uint32_t SharedAddress(const void* variable) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(variable));
 }
 
-// As atomicAdd, for a count below 16. Where it can see that all lanes add to one place, the
+// As atomicAdd, for a count below 64. Where it can see that all lanes add to one place, the
 // compiler first scans the warp, which takes several times as long as the conflicts that it saves.
 __device__ __forceinline__ int32_t ClaimPlaces(int32_t* counter, int32_t count) {
-  return atomicAdd(counter + (count >> 4), count);
+  return atomicAdd(counter + (count >> 6), count);
 }
 
 // Starts to copy 16 bytes from global to shared memory, if `wanted`.
@@ -172,6 +180,12 @@ __device__ __forceinline__ void WaitForKernelAhead() {
 __device__ __forceinline__ void* DynamicSharedMemory() {
   extern __shared__ __align__(128) uint4 dynamic_shared_memory[];
   return dynamic_shared_memory;
+}
+
+__device__ __forceinline__ uint32_t DynamicSharedBytes() {
+  uint32_t bytes;
+  asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
+  return bytes;
 }
 
 }  // namespace logitd::cuda

@@ -50,7 +50,10 @@ class Mail {
   // Every thread of a team calls Open as it starts, and AwaitTeam before anything is sent.
   static __device__ void Open() {
     if (Team::Size() == 1) return;
-    if (Thread() < kCounters) OpenByteCounter(State().counters + Thread());
+    if (Thread() == 0) {
+#pragma unroll
+      for (int i = 0; i < kCounters; ++i) OpenByteCounter(Counters() + i);
+    }
     ArriveInCluster();
   }
   static __device__ void AwaitTeam() {
@@ -85,14 +88,18 @@ class Mail {
 
   template <typename T>
   __device__ __forceinline__ T SumByLane() const {
+    constexpr int kAtOnce = sizeof(T) > 8 ? 4 : 8;
     const Post<T>* own = Receive<T>() + LaneId();
-    T parts[kMaxTeam];
+    T sum{};
+#pragma unroll 1
+    for (int first = 0; first < Team::Size(); first += kAtOnce) {
+      T parts[kAtOnce];
 #pragma unroll
-    for (int rank = 0; rank < kMaxTeam; ++rank)
-      parts[rank] = rank < Team::Size() ? own[rank * 32].value : 0;
-    T sum = 0;
+      for (int i = 0; i < kAtOnce; ++i)
+        parts[i] = i < Team::Size() ? own[(first + i) * 32].value : T{};
 #pragma unroll
-    for (const T part : parts) sum += part;
+      for (const T part : parts) sum += part;
+    }
     return sum;
   }
 
@@ -100,21 +107,20 @@ class Mail {
   friend class Parcel;
   static constexpr int kCounters = 3;
 
-  struct Storage {
-    alignas(16) uint64_t inboxes[2][kMaxTeam * 32];
-    uint64_t counters[kCounters];  // Of each inbox, then of parcels.
-  };
-
-  static __device__ Storage& State() {
-    __shared__ Storage storage;
-    return storage;
+  // Of each inbox, then of parcels.
+  static __device__ uint64_t* Counters() {
+    __shared__ uint64_t counters[kCounters];
+    return counters;
   }
 
-  __device__ uint64_t* Counter() const { return State().counters + (round_ & 1); }
+  __device__ uint64_t* Counter() const { return Counters() + (round_ & 1); }
 
+  // Grid adds both to the end of dynamic shared memory.
   template <typename T>
   __device__ Post<T>* Inbox() const {
-    return reinterpret_cast<Post<T>*>(State().inboxes[round_ & 1]);
+    const uint32_t from_end = (Team::Size() * kInboxBytesPerMember) << (round_ & 1);
+    return reinterpret_cast<Post<T>*>(static_cast<char*>(DynamicSharedMemory()) +
+                                      (DynamicSharedBytes() - from_end));
   }
 
   uint32_t round_;
@@ -138,7 +144,7 @@ class Parcel {
   }
 
  private:
-  static __device__ uint64_t* Counter() { return Mail::State().counters + 2; }
+  static __device__ uint64_t* Counter() { return Mail::Counters() + 2; }
 
   uint32_t phase_;
 };

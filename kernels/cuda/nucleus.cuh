@@ -17,72 +17,73 @@
 
 namespace logitd::cuda {
 
-// Top-p drops all scores below `floor`, and keeps all from `sure` up.
-struct Nucleus {
+// A filter drops all scores below `floor`, and keeps all from `sure` up.
+struct Bounds {
   float floor = rules::kLowest;
   float sure = rules::kInfinity;
 };
 
-// Bounds on some tokens' weight.
-struct alignas(8) Mass {
-  float least = 0;
-  float most = 0;
+template <typename Format>
+__device__ __forceinline__ bool AreBinsExact() {
+  return FineBins<Format>::kIsExact && Shared().row.overlay.edit_count == 0;
+}
 
-  __device__ Mass& operator+=(const Mass& other) {
-    least += other.least;
-    most += other.most;
-    return *this;
-  }
-};
+template <typename Format>
+__device__ __forceinline__ Bounds BoundsOfBins(int of_floor, int of_sure) {
+  const bool is_exact = AreBinsExact<Format>();
+  return {fmaxf(FineBins<Format>::RangeOf(of_floor, is_exact).low, rules::kLowest),
+          FineBins<Format>::RangeOf(of_sure, is_exact).high};
+}
 
-// Weighs the bins that one thread sums up. They lie within one power of two, so at even steps.
+// Bounds the weights of bins that lie within one power of two, and so at even steps.
 template <typename Format>
 class BinScale {
  public:
-  __device__ BinScale(int thread, float highest, float rate, bool is_exact)
-      : highest_(highest), rate_(rate) {
-    using Bins = FineBins<Format>;
-    const int first_bin = thread * FineHistogram::kPerThread;
-    top_ = Bins::ValueOf(first_bin);
-    step_ = top_ - Bins::ValueOf(first_bin + 1);
-    float width = is_exact ? 0 : step_;
-    if (top_ > 0) top_ += width;
-    if (fabsf(top_) < 2 * Bins::kSmallest) {
+  __device__ BinScale(int first_bin, float highest, float rate, bool is_exact)
+      : highest_(highest), rate_(rate), top_(Bins::ValueOf(first_bin)), step_(Bins::StepAt(top_)) {
+    const bool is_tiny = fabsf(top_) < 2 * Bins::kSmallest;
+    width_ = is_exact ? 0 : step_;
+    if (top_ > 0) top_ += width_;
+    if (is_tiny) {
       top_ += 2 * Bins::kSmallest;
-      width += 4 * Bins::kSmallest;
+      width_ += 4 * Bins::kSmallest;
     }
-    least_per_most_ = RoughExp2(-width * rate);
   }
 
-  // Of `count` tokens in the thread's bin `at`.
+  // Of `count` tokens in the bin `at` places after the first.
   __device__ float Most(float at, uint32_t count) const {
     const float distance = fminf(fmaf(at, -step_, top_) - highest_, 0);
     return static_cast<float>(count) * RoughExp2(distance * rate_);
   }
 
-  __device__ Mass MassOf(float most) const { return {most * least_per_most_, most}; }
+  __device__ float LeastPerMost() const { return RoughExp2(-width_ * rate_); }
 
  private:
+  using Bins = FineBins<Format>;
+
   float highest_;
   float rate_;
   float top_;
   float step_;
-  float least_per_most_;
+  float width_;
 };
 
 // Follows the counting of a row and a barrier, and leaves the bins free.
 template <typename Format>
-__device__ __noinline__ Nucleus BoundNucleus(float highest, float temperature, float top_p) {
+__device__ __forceinline__ Bounds BoundNucleus(float highest, float temperature, float top_p) {
   // Of the total: it covers the exponentials, the sums, and the integer weights' own rounding.
   constexpr float kDoubt = 1e-5F;
-  constexpr int kPerThread = FineHistogram::kPerThread;
+  constexpr int kPerLane = FineHistogram::kPerLane;
+  constexpr int kPerGroup = FineHistogram::kPerGroup;
+  constexpr int kGroupsPerLane = FineHistogram::kGroupsPerLane;
   using Bins = FineBins<Format>;
   const float rate = RoughRate(temperature);
   // Otherwise the bins beyond the limits would have weight.
   if (!(fabsf(highest) < Bins::kLargest / 2 && rate > 256 / Bins::kLargest)) return {};
 
-  const bool is_exact = Bins::kIsExact && Shared().row.overlay.edit_count == 0;
-  const BinScale<Format> own_scale(Thread(), highest, rate, is_exact);
+  const bool is_exact = AreBinsExact<Format>();
+  const auto scale_from = [&](int bin) { return BinScale<Format>(bin, highest, rate, is_exact); };
+  const BinScale own_scale = scale_from(Thread() * FineHistogram::kPerThread);
   float most = 0;
   FineHistogram::ForOwnBins([&](int first, const Chunk& counts) {
     if ((counts.words[0] | counts.words[1] | counts.words[2] | counts.words[3]) == 0) return;
@@ -90,42 +91,65 @@ __device__ __noinline__ Nucleus BoundNucleus(float highest, float temperature, f
 #pragma unroll
     for (int i = 0; i < 4; ++i) most += own_scale.Most(at + static_cast<float>(i), counts.words[i]);
   });
-  Mass* of_threads = reinterpret_cast<Mass*>(Shared().sums_of_bins);
-  Mass* of_warps = of_threads + kThreads;
-  const Mass own = own_scale.MassOf(most);
-  const Mass reached{WarpRunningSum(own.least), WarpRunningSum(own.most)};
-  of_threads[Thread()] = reached;
-  if (LaneId() == 31) of_warps[WarpId()] = reached;
-  const Crew team = Crew::OfTeam();
-  team.Sync();
 
   // The first warp looks for the floor, and the second for what is sure.
-  auto* bounds = static_cast<float*>(NextBoard());
-  if (WarpId() < 2) {
-    const bool is_floor = WarpId() == 0;
-    const float share_of_most = is_floor ? top_p : 1 - top_p;
-    const auto blend = [&](Mass mass) {
-      return fmaf(mass.most - mass.least, share_of_most, mass.least);
-    };
-    const Mass of_warp = team.Sum<Mass>(of_warps[LaneId() % kWarps]);
-    const Mass by_warp{WarpRunningSum(of_warp.least), WarpRunningSum(of_warp.most)};
-    const float least_total = __shfl_sync(kAllLanes, by_warp.least, kWarps - 1);
-    const float most_total = __shfl_sync(kAllLanes, by_warp.most, kWarps - 1);
-    float target =
-        is_floor ? (top_p + kDoubt) * most_total : top_p * least_total - kDoubt * most_total;
-    const int warp = Descend<kWarps>(blend(by_warp), target);
-    const int thread =
-        32 * warp + Descend<32>(blend(team.Sum<Mass>(of_threads[32 * warp + LaneId()])), target);
-    const BinScale<Format> scale(thread, highest, rate, is_exact);
-    const int at = LaneId() % kPerThread;
-    const uint32_t count = FineHistogram::SumOfBin(team, thread * kPerThread + at);
-    const float of_bin = blend(scale.MassOf(scale.Most(static_cast<float>(at), count)));
-    const auto [low, high] = Bins::RangeOf(
-        thread * kPerThread + Descend<kPerThread>(WarpRunningSum(of_bin), target), is_exact);
-    if (LaneId() == 0) bounds[WarpId()] = is_floor ? fmaxf(low, rules::kLowest) : high;
-  }
-  team.Sync();
-  return {bounds[0], bounds[1]};
+  const bool is_floor = WarpId() == 0;
+  const auto blend = [&](float most, float least) {
+    return fmaf(most - least, is_floor ? top_p : 1 - top_p, least);
+  };
+  using Step = Ladder<float, kGroupsPerLane>::Step;
+  const Post<Step>* groups = FineHistogram::PollGroups<Step, 2>(
+      Crew::OfTeam(), most, [&](Values<float, kGroupsPerLane> masses, Step& verdict) {
+        const float most_total = SumOverNeighbours<32>(masses.Sum());
+        float least_total = 0;
+#pragma unroll
+        for (int i = 0; i < kGroupsPerLane; ++i) {
+          // Two groups make a power of two.
+          const int first_bin = (LaneId() * kGroupsPerLane + i / 2 * 2) * kPerGroup;
+          const float least = masses.of[i] * scale_from(first_bin).LeastPerMost();
+          least_total += least;
+          masses.of[i] = blend(masses.of[i], least);
+        }
+        const Ladder ladder(masses);
+        least_total = SumOverNeighbours<32>(least_total);
+        ladder.Climb(
+            is_floor ? (top_p + kDoubt) * most_total : top_p * least_total - kDoubt * most_total,
+            [&](const Step& step) { verdict = step; });
+      });
+  using BothCounts = Values<uint32_t, 2 * kPerLane>;
+  const Post<int>* bins = Poll<int, 2>(
+      Crew::OfTeam(),
+      [&] {
+        const auto of_floor = FineHistogram::OfGroup(groups[0].value.index);
+        const auto of_sure = FineHistogram::OfGroup(groups[1].value.index);
+        return BothCounts{{of_floor.of[0], of_floor.of[1], of_sure.of[0], of_sure.of[1]}};
+      },
+      [&](const BothCounts& counts, int& verdict) {
+        const Step group = groups[WarpId()].value;
+        const BinScale scale = scale_from(group.index * kPerGroup);
+        Values<float, kPerLane> masses;
+#pragma unroll
+        for (int i = 0; i < kPerLane; ++i) {
+          const float most = scale.Most(static_cast<float>(LaneId() * kPerLane + i),
+                                        is_floor ? counts.of[i] : counts.of[kPerLane + i]);
+          masses.of[i] = blend(most, most * scale.LeastPerMost());
+        }
+        Ladder(masses).Climb(group.remaining, [&](const auto& step) {
+          verdict = group.index * kPerGroup + step.index;
+        });
+      });
+  return BoundsOfBins<Format>(bins[0].value, bins[1].value);
+}
+
+// Likewise for top-k, unless its bin is so crowded that most draws would have to be checked.
+template <typename Format>
+__device__ __forceinline__ Bounds BoundByCount(uint32_t k) {
+  const auto crossing = FineHistogram::Cross(Crew::OfTeam(), [k](uint32_t /*total*/) { return k; });
+  const Bounds bounds = BoundsOfBins<Format>(crossing.bin, crossing.bin);
+  // What crowds the last bin is forbidden.
+  const bool is_of_use =
+      bounds.floor == bounds.sure || crossing.count <= k || crossing.bin == kFineBins - 1;
+  return is_of_use ? bounds : Bounds{};
 }
 
 }  // namespace logitd::cuda

@@ -26,8 +26,23 @@ __device__ __forceinline__ bool WeighsWholeRow(const rules::Filters& filters, in
   return rules::TopPFloor(filters, top_k_cut, min_p_cut) == rules::kLowest;
 }
 
-// Gives the row its overlay, and fills in the plan's fields.
-__device__ __forceinline__ void OpenPlan(const Batch& batch, const Fields& fields, const Slot& slot,
+// What is wanted of a row's filters.
+enum class Use { kCut, kOneDraw, kAnything };
+
+template <typename Format, Use kUse>
+__device__ __forceinline__ Counting CountingFor(const rules::Filters& filters, int32_t vocabulary) {
+  // Bounds on a cut are of no use for the cut itself unless they meet.
+  if (kUse == Use::kCut && !FineBins<Format>::kIsExact) return Counting::kNone;
+  if (WeighsWholeRow(filters, vocabulary)) return Counting::kTopP;
+  const bool has_large_k = filters.top_k > kMaxListedTopK && filters.HasTopK(vocabulary);
+  return kUse != Use::kAnything && has_large_k && !filters.HasTopP() && !filters.IsGreedy()
+             ? Counting::kTopK
+             : Counting::kNone;
+}
+
+// Gives the row its overlay, and fills in the plan's fields. Returns whether any came from memory,
+// where the host has not checked it.
+__device__ __forceinline__ bool OpenPlan(const Batch& batch, const Fields& fields, const Slot& slot,
                                          Row& row) {
   static_assert(kFields == kWarps);
   Plan& plan = Shared().plan;
@@ -38,15 +53,17 @@ __device__ __forceinline__ void OpenPlan(const Batch& batch, const Fields& field
   if (LaneId() == 0) {
     plan.fields[warp] = value;
     plan.is_own[warp] = is_own;
+    if (warp == 0) plan.valid = row.overlay.mask.valid;
   }
-  __syncthreads();
+  return __syncthreads_or(fields.of[warp].rows.data != nullptr) != 0;
 }
 
 // Follows OpenPlan. The plan is whole after the next barrier.
 template <typename IsValid>
-__device__ __forceinline__ void CompletePlan(const Slot& slot, const Row& row, IsValid is_valid) {
+__device__ __forceinline__ void CompletePlan(const Slot& slot, const Row& row, bool is_unchecked,
+                                             IsValid is_valid) {
   const int warp = WarpId();
-  if (LaneId() != 0 || warp < kWarps - 6) return;
+  if (LaneId() != 0 || warp < kWarps - (is_unchecked ? 8 : 5)) return;
   Plan& plan = Shared().plan;
   const rules::Filters filters = plan.Filters();
   if (warp == kWarps - 1) {
@@ -59,25 +76,25 @@ __device__ __forceinline__ void CompletePlan(const Slot& slot, const Row& row, I
   } else if (warp == kWarps - 4) {
     plan.min_p_reach = rules::MinPReach(filters);
   } else if (warp == kWarps - 5) {
-    plan.valid = row.overlay.mask.valid && filters.Fault() == nullptr &&
-                 plan.Penalties().Fault() == nullptr && is_valid(plan);
-  } else {
     plan.is_greedy = filters.IsGreedy();
     plan.weighs_whole_row = WeighsWholeRow(filters, row.length);
     plan.top_k = static_cast<int32_t>(filters.HasTopK(row.length) ? filters.top_k : 0);
+  } else if (warp == kWarps - 6   ? filters.Fault() != nullptr
+             : warp == kWarps - 7 ? plan.Penalties().Fault() != nullptr
+                                  : !is_valid(plan)) {
+    plan.valid = false;
   }
 }
 
 // Follows StartRow, and leaves the row summarized and planned. is_valid(plan) adds the operation's
 // own checks.
-template <typename Format, typename IsValid>
+template <typename Format, Use kUse, typename IsValid>
 __device__ __forceinline__ Overview ReadAndPlan(const Batch& batch, const Fields& fields,
-                                                const Slot& slot, Row row, bool may_bound_nucleus,
-                                                IsValid is_valid) {
-  OpenPlan(batch, fields, slot, row);
-  CompletePlan(slot, row, is_valid);
-  const bool weighs = may_bound_nucleus && WeighsWholeRow(Shared().plan.Filters(), row.length);
-  return ReadRow<Format>(row, weighs);
+                                                const Slot& slot, Row row, IsValid is_valid) {
+  const bool is_unchecked = OpenPlan(batch, fields, slot, row);
+  CompletePlan(slot, row, is_unchecked, is_valid);
+  Mail::AwaitTeam();
+  return ReadRow<Format>(row, CountingFor<Format, kUse>(Shared().plan.Filters(), row.length));
 }
 
 }  // namespace logitd::cuda

@@ -146,16 +146,36 @@ __device__ __forceinline__ uint32_t Choose(int32_t first_token, const float (&sc
   return chosen;
 }
 
-// -inf for a token that is masked or edited.
+// One token's score: -inf if it is masked or edited. Constructing it only starts the loads.
+template <typename Format>
+class Lookup {
+ public:
+  // Of no token.
+  Lookup() = default;
+  __device__ Lookup(const Row& row, int32_t token)
+      : token_(token),
+        logit_(__ldg(Elements<Format>(row) + token)),
+        word_(LoadOrZero(row.overlay.mask.words + (token >> 5),
+                         token >> 5 < row.overlay.mask.width)) {}
+
+  __device__ Entry Get(const Row& row) const {
+    const Overlay& overlay = row.overlay;
+    const bool is_allowed = !overlay.mask.present || (word_ >> (token_ & 31) & 1U) != 0;
+    const float score = Format::Score(static_cast<Element>(logit_ ^ overlay.flip));
+    return {token_, is_allowed && token_ >= 0 ? score : -rules::kInfinity};
+  }
+
+ private:
+  using Element = typename Format::Element;
+
+  int32_t token_ = -1;
+  uint32_t logit_ = 0;
+  uint32_t word_ = 0;
+};
+
 template <typename Format>
 __device__ __forceinline__ float UneditedScore(const Row& row, int32_t token) {
-  using Element = typename Format::Element;
-  const auto bits = static_cast<Element>(__ldg(Elements<Format>(row) + token) ^ row.overlay.flip);
-  const rules::RowMask& mask = row.overlay.mask;
-  // As mask.Allows, but with no branch between the two loads.
-  const uint32_t word = LoadOrZero(mask.words + (token >> 5), token >> 5 < mask.width);
-  return !mask.present || (word >> (token & 31) & 1U) != 0 ? Format::Score(bits)
-                                                           : -rules::kInfinity;
+  return Lookup<Format>(row, token).Get(row).score;
 }
 
 template <typename Format>
@@ -173,18 +193,16 @@ __device__ float ScoreOf(const Row& row, int32_t token) {
   return UneditedScore<Format>(row, token);
 }
 
-// For i below row.own_edges.
-template <typename Format>
-__device__ __forceinline__ Entry EdgeEntry(const Row& row, int32_t i) {
-  const int32_t token =
-      i < row.own_head ? i : FirstToken<Format>(row, row.chunk_count) + i - row.own_head;
-  return {token, UneditedScore<Format>(row, token)};
-}
+// The last threads take the tokens outside the chunks, since the first have more else to do.
+__device__ __forceinline__ int EdgeIndex() { return kThreads - 1 - Thread(); }
 
-// This thread's token outside the chunks; one that is forbidden if it has none.
+// This thread's, if it has one.
 template <typename Format>
-__device__ __forceinline__ Entry OwnEdge(const Row& row, int thread) {
-  return thread < row.own_edges ? EdgeEntry<Format>(row, thread) : Entry{-1, -rules::kInfinity};
+__device__ __forceinline__ Lookup<Format> OwnEdge(const Row& row) {
+  const int i = EdgeIndex();
+  if (i >= row.own_edges) [[likely]]
+    return {};
+  return {row, i < row.own_head ? i : FirstToken<Format>(row, row.chunk_count) + i - row.own_head};
 }
 
 // Takes the first of several values. A loop on this holds its body once, and so stays in the

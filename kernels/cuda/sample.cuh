@@ -23,11 +23,11 @@ struct Reading {
   int32_t status;
 };
 
-template <typename Format>
+template <typename Format, Use kUse>
 __device__ __forceinline__ Reading ReadForSampling(const SampleJob& job, const Slot& slot) {
   const Row row = StartRow<Format, /*kStaggers=*/true>(job.batch, slot);
   const Overview overview =
-      ReadAndPlan<Format>(job.batch, job.fields, slot, row, true, [&job](const Plan& plan) {
+      ReadAndPlan<Format, kUse>(job.batch, job.fields, slot, row, [&job](const Plan& plan) {
         return rules::DrawsFault(plan.fields[kDraws], job.draws) == nullptr &&
                plan.Wishes().Fault(job.details) == nullptr;
       });

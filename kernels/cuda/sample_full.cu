@@ -30,7 +30,8 @@ __device__ __noinline__ int32_t Finish(const SampleJob& job, Slot slot, Reading 
   Truncation<Format, Use::kAnything> truncation(reading.overview);
   const bool needs_cut = draws > 1 || tests_draft || wants_kept_set ||
                          (wants_logprobs && wishes.mode == LOGITD_LOGPROBS_PROCESSED);
-  if (needs_cut) truncation.ApplyTopP();
+  if (needs_cut) truncation.Complete();
+  truncation.ApplyTopK();
 
   // Draw, unless the draft or the greedy rule settles the token.
   DraftOutcome outcome{LOGITD_ROW_OK, -1};
@@ -60,7 +61,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     FullSampleKernel(const __grid_constant__ SampleJob job) {
   const Slot slot = OpenSlot(job.batch);
   if (slot.row < 0) return;
-  const Reading reading = ReadForSampling<Format>(job, slot);
+  const Reading reading = ReadForSampling<Format, Use::kAnything>(job, slot);
 
   if (Team::IsLeader()) ClearDetails(job.details, job.draws, slot.index, 1);
   const auto draws = static_cast<int32_t>(Shared().plan.fields[kDraws]);

@@ -11,7 +11,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     PlainSampleKernel(const __grid_constant__ SampleJob job) {
   const Slot slot = OpenSlot(job.batch);
   if (slot.row < 0) return;
-  const auto [overview, status] = ReadForSampling<Format>(job, slot);
+  const auto [overview, status] = ReadForSampling<Format, Use::kOneDraw>(job, slot);
   if (status != LOGITD_ROW_OK) [[unlikely]]
     return PutToken(job, status);
   PutToken(job, LOGITD_ROW_OK,

@@ -23,19 +23,21 @@ struct Outcome {
 };
 
 template <typename Format>
-__device__ __forceinline__ Outcome ReadGreedy(const Row& row, Entry edge) {
-  float highest_or_nan = edge.score;
+__device__ __forceinline__ Outcome ReadGreedy(const Row& row) {
+  const Lookup<Format> edge = OwnEdge<Format>(row);
+  Mail::AwaitTeam();
+  float highest_or_nan = -rules::kInfinity;
   float highest = -rules::kInfinity;
   int32_t best_id = 0;
   Chunk best = ChunkOf(Format::kMinusInfinity);
-  ForEachTile<Format>(row, [&](int32_t first_id, Chunk(&chunks)[kTileSlots]) {
+  ForEachTile<Format>(row, [&](int tile, Chunk(&chunks)[kTileSlots]) {
 #pragma unroll
     for (int i = 0; i < kTileSlots; ++i) {
       const float score = Format::HighestOrNan(chunks[i]);
       highest_or_nan = MaxOrNan(highest_or_nan, score);
       if (score > highest) {
         highest = score;
-        best_id = first_id + i * kThreads;
+        best_id = OwnChunk(row, tile, i);
         best = chunks[i];
       }
     }
@@ -45,10 +47,12 @@ __device__ __forceinline__ Outcome ReadGreedy(const Row& row, Entry edge) {
   for (int i = Format::kPerChunk - 1; i >= 0; --i) {
     if (Format::Score(best, i) == highest) position = i;
   }
+  const Entry loose = edge.Get(row);
   const uint64_t own =
       rules::Max(rules::RankKey(highest, FirstToken<Format>(row, best_id) + position),
-                 rules::RankKey(edge.score, edge.token));
-  const uint64_t key = Reduce<Highest>(Crew::OfTeam(), isnan(highest_or_nan) ? ~uint64_t{0} : own);
+                 rules::RankKey(loose.score, loose.token));
+  const bool has_nan = isnan(MaxOrNan(highest_or_nan, loose.score));
+  const uint64_t key = Reduce<Highest>(Crew::OfTeam(), has_nan ? ~uint64_t{0} : own);
   return {StatusOf(true, rules::ScoreOfRankKey(key)), rules::TokenOfRankKey(key)};
 }
 
@@ -56,20 +60,24 @@ __device__ __forceinline__ Outcome ReadGreedy(const Row& row, Entry edge) {
 struct FromZero {
   float rate;
 
+  __device__ float Unit() const { return __fdividef(1, rate); }
+  __device__ float ScoreAt(float z) const { return z * Unit(); }
   __device__ float Bound(float score) const { return score * rate; }
   __device__ float Of(Entry entry) const { return Bound(entry.score); }
 };
 
 template <typename Format, typename MakeNoise>
-__device__ __forceinline__ Outcome ReadAndDraw(const Row& row, Entry edge, float temperature,
+__device__ __forceinline__ Outcome ReadAndDraw(const Row& row, float temperature,
                                                MakeNoise make_noise) {
+  KeepRow(row);
+  if (Thread() == kThreads - 1) Shared().plan.fields[kTemperature] = __float_as_int(temperature);
   const float rate = RoughRate(temperature);
-  const Contest<Format, FromZero> contest(row, rules::kLowest, {rate});
+  Contest<Format, FromZero> contest(row, rules::kLowest, {rate});
   contest.RollAhead(make_noise);
-  Summarizer<Format> summarizer(row);
-  float highest = edge.score;
-  ForEachTile<Format>(row, [&](int32_t /*first_id*/, Chunk(&chunks)[kTileSlots]) {
-    highest = MaxOrNan(highest, summarizer.Add(chunks));
+  Mail::AwaitTeam();
+  float highest = OwnEdge<Format>(row).Get(row).score;
+  ForEachTile<Format>(row, [&](int tile, Chunk(&chunks)[kTileSlots]) {
+    highest = MaxOrNan(highest, Summaries::Add<Format>(tile, chunks));
   });
   Leaders leaders;
   const float reached = contest.template Run</*kIsRolledAhead=*/true>(
@@ -83,8 +91,7 @@ __device__ __forceinline__ Outcome ReadAndDraw(const Row& row, Entry edge, float
     return {LOGITD_ROW_OK, leaders.first.token};
 
   // A row that fails, has a near tie, or is out of f32's range. Its summaries serve again.
-  KeepRow(row);
-  if (Thread() == 0) Shared().plan.draw_scale = rules::Scale(temperature);
+  if (Thread() == 0) Shared().plan.draw_scale = rules::Scale(Shared().plan.Real(kTemperature));
   highest = HighestOf(Crew::OfTeam(), highest);
   if (const int32_t status = StatusOf(true, highest); status != LOGITD_ROW_OK) return {status};
   const float estimate = KeyToRival(leaders.best) - highest * rate;
@@ -107,7 +114,6 @@ __device__ __forceinline__ Outcome Sample(const SampleJob& job, const Slot& slot
   const int64_t value = rules::ValueFor(field, slot.owner);
   const bool is_own = rules::HasOwn(field, slot.owner);
   row.overlay.mask = rules::MaskFor(job.batch.bitmask, slot.row);
-  const Entry edge = OwnEdge<Format>(row, Thread());
   const float temperature =
       __int_as_float(__shfl_sync(kAllLanes, static_cast<int32_t>(value), kTemperatureLane));
 
@@ -116,8 +122,8 @@ __device__ __forceinline__ Outcome Sample(const SampleJob& job, const Slot& slot
     WaitForAllCopies();
     return {LOGITD_ROW_INVALID};
   }
-  if (temperature == 0 || job.fields.of[kTopK].value == 1) return ReadGreedy<Format>(row, edge);
-  return ReadAndDraw<Format>(row, edge, temperature, [&] {
+  if (temperature == 0 || job.fields.of[kTopK].value == 1) return ReadGreedy<Format>(row);
+  return ReadAndDraw<Format>(row, temperature, [&] {
     const auto value_of = [&](Field of) { return __shfl_sync(kAllLanes, value, of - kSeed); };
     const uint32_t own_lanes = __ballot_sync(kAllLanes, is_own);
     const auto has_own = [&](Field of) { return (own_lanes >> (of - kSeed) & 1U) != 0; };

@@ -35,11 +35,8 @@ __device__ __forceinline__ int64_t SlotIndex(const Batch& batch) {
   return batch.first_slot + Team::Index();
 }
 
-__device__ __forceinline__ Slot FindSlot(const Batch& batch) {
+__device__ __forceinline__ Slot FindSlotInChain(const Batch& batch) {
   const int64_t index = SlotIndex(batch);
-  if (batch.positions == 0) [[likely]] {
-    return {index, static_cast<int32_t>(index), static_cast<int32_t>(index), 0};
-  }
   const auto chain = static_cast<int32_t>(index / batch.positions);
   const auto position = static_cast<int32_t>(index - int64_t{chain} * batch.positions);
   const int64_t row = FirstRowOfChain(batch.drafts, batch.positions, chain) + position;
@@ -48,20 +45,30 @@ __device__ __forceinline__ Slot FindSlot(const Batch& batch) {
   return {index, chain, exists ? static_cast<int32_t>(row) : -1, position};
 }
 
+__device__ __forceinline__ Slot SlotOfRow(const Batch& batch) {
+  const int64_t index = SlotIndex(batch);
+  return {index, static_cast<int32_t>(index), static_cast<int32_t>(index), 0};
+}
+
 // For a kernel that follows the edit kernel, if the batch has one. That one has already waited for
 // the call's inputs, so then only the overlay is still to come.
 __device__ __forceinline__ void WaitForInputs(const Batch& batch) {
   if (batch.edits.data == nullptr) WaitForKernelAhead();
 }
 
+__device__ __noinline__ inline Slot OpenSlotInChain(const Batch& batch) {
+  WaitForInputs(batch);
+  AdmitKernelBehind();
+  return FindSlotInChain(batch);
+}
+
 // How a kernel of slots begins. Unless they are in chains, it need not yet wait for its inputs.
 __device__ __forceinline__ Slot OpenSlot(const Batch& batch) {
   OpenBlock();
-  if (batch.positions > 0) [[unlikely]] {
-    WaitForInputs(batch);
-    AdmitKernelBehind();
-  }
-  return FindSlot(batch);
+  Slot slot = SlotOfRow(batch);
+  if (batch.positions > 0) [[unlikely]]
+    slot = OpenSlotInChain(batch);
+  return slot;
 }
 
 __device__ __forceinline__ rules::Noise NoiseOf(const Slot& slot, int64_t seed, int64_t offset,

@@ -27,7 +27,6 @@ template <typename Format, bool kStaggers = false>
 __device__ __forceinline__ Row StartRow(const Batch& batch, const Slot& slot) {
   constexpr int kWordsPerSector = 8;
   const Row row = MakeRow<Format>(RowData<Format>(batch.logits, slot.row), batch.vocabulary);
-  Mail::AwaitTeam();
   WaitForInputs(batch);
   if (kStaggers) Stagger<Format>(batch);
   StartReading<Format>(row);
@@ -39,6 +38,7 @@ __device__ __forceinline__ Row StartRow(const Batch& batch, const Slot& slot) {
       PrefetchToL2(masks.words + min(int64_t{slot.row}, masks.masks - 1) * masks.row_stride + word);
     }
   }
+  Mail::Open();
   return row;
 }
 

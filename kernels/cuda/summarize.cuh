@@ -1,5 +1,5 @@
 // The one read of a row. It leaves each member with the summaries and peaks of its slice, and all
-// of them with the row's highest score and, if asked, bounds on top-p's cut. Later steps read
+// of them with the row's highest score and, if asked, bounds on a filter's cut. Later steps read
 // again only where a summary says they must.
 #pragma once
 
@@ -20,9 +20,13 @@
 
 namespace logitd::cuda {
 
+// The filter, if any, whose cut is bounded by counting the row in the fine bins.
+enum class Counting { kNone, kTopP, kTopK };
+
 struct Overview {
   float highest;  // NaN if any score is.
-  Nucleus nucleus;
+  Counting counting;
+  Bounds bounds;
 };
 
 template <typename Format>
@@ -44,29 +48,29 @@ struct Extremes {
   }
 };
 
-// Follows StartReading. NaN is an error, unless kNanIsForbidden makes it count as -inf. Bounding
-// the nucleus needs the plan's fields.
+// Follows StartReading. NaN is an error, unless kNanIsForbidden makes it count as -inf. Counting
+// needs the plan's fields.
 template <typename Format, bool kNanIsForbidden = false>
-__device__ __forceinline__ Overview ReadRow(const Row& row, bool bound_nucleus = false) {
+__device__ __forceinline__ Overview ReadRow(const Row& row, Counting counting = Counting::kNone) {
   Workspace& shared = Shared();
-  const Entry edge = OwnEdge<Format>(row, Thread());
+  const bool counts = counting != Counting::kNone;
+  const Lookup<Format> own_edge = OwnEdge<Format>(row);
   KeepRow(row);
-  if (bound_nucleus) FineHistogram::Clear();
+  if (counts) FineHistogram::Clear();
 
   // The chunks.
   float highest = -rules::kInfinity;
-  Summarizer<Format> summarizer(row);
   Chunk peaks[kPeakChunks<Format>];
 #pragma unroll
   for (Chunk& peak : peaks) peak = ChunkOf(Format::kMinusInfinity);
-  ForEachTile<Format>(row, [&](int32_t /*first_id*/, Chunk(&chunks)[kTileSlots]) {
+  ForEachTile<Format>(row, [&](int tile, Chunk(&chunks)[kTileSlots]) {
 #pragma unroll
     for (int i = 0; i < kTileSlots; ++i) {
       if (kNanIsForbidden && isnan(Format::HighestOrNan(chunks[i]))) ForbidNans<Format>(chunks[i]);
       Format::Raise(peaks[i % kPeakChunks<Format>], chunks[i]);
     }
-    highest = MaxOrNan(highest, summarizer.Add(chunks));
-    if (!bound_nucleus) return;
+    highest = MaxOrNan(highest, Summaries::Add<Format>(tile, chunks));
+    if (!counts) return;
 #pragma unroll
     for (const Chunk& chunk : chunks) FineBins<Format>::Count(chunk);
   });
@@ -76,10 +80,11 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, bool bound_nucleus =
   const auto add_loose = [&](int32_t /*token*/, const float(&score)[1]) {
     loose_peak = fmaxf(loose_peak, score[0]);
     highest = MaxOrNan(highest, kNanIsForbidden ? loose_peak : score[0]);
-    if (bound_nucleus) FineBins<Format>::Count(score[0]);
+    if (counts) FineBins<Format>::Count(score[0]);
   };
-  if (Thread() < row.own_edges) {
-    shared.edges[Thread()] = edge;
+  if (EdgeIndex() < row.own_edges) {
+    const Entry edge = own_edge.Get(row);
+    shared.edges[EdgeIndex()] = edge;
     add_loose(edge.token, {edge.score});
   }
   VisitEdits(row.overlay, Thread(), add_loose);
@@ -87,7 +92,7 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, bool bound_nucleus =
   // The fine bins cover the peaks' place, so those wait in the landing.
 #pragma unroll
   for (int i = 0; i < kPeakChunks<Format>; ++i)
-    (bound_nucleus ? InList()[i] : shared.peaks[i][Thread()]) = peaks[i];
+    (counts ? InList()[i] : shared.peaks[i][Thread()]) = peaks[i];
 
   // The team's.
   const uint32_t key = rules::OrderKey(highest);
@@ -96,11 +101,13 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, bool bound_nucleus =
     return posts.OwnOr({0, ~0U}).OfWarp();
   });
   if (Thread() == 0) shared.lowest_peak = rules::FromOrderKey(all.lowest);
-  Overview overview{rules::FromOrderKey(all.highest)};
-  if (bound_nucleus) {
+  Overview overview{rules::FromOrderKey(all.highest), counting};
+  if (counts) {
     const rules::Filters filters = shared.plan.Filters();
-    overview.nucleus =
-        BoundNucleus<Format>(overview.highest, rules::FilterTemperature(filters), filters.top_p);
+    overview.bounds = counting == Counting::kTopK
+                          ? BoundByCount<Format>(shared.plan.top_k)
+                          : BoundNucleus<Format>(overview.highest,
+                                                 rules::FilterTemperature(filters), filters.top_p);
 #pragma unroll
     for (int i = 0; i < kPeakChunks<Format>; ++i) shared.peaks[i][Thread()] = InList()[i];
   }

@@ -59,20 +59,6 @@ struct Crew {
     __syncthreads();
     if (size > 1) SyncClusterSharedMemory();
   }
-
-  // Between two calls of Sync.
-  template <typename Total, typename T>
-  __device__ __forceinline__ Total Sum(const T& variable) const {
-    if (size == 1) return variable;
-    T parts[kMaxTeam];
-#pragma unroll
-    for (int rank = 0; rank < kMaxTeam; ++rank)
-      parts[rank] = rank < size ? Team::Read(rank, variable) : T{};
-    Total sum{};
-#pragma unroll
-    for (const T part : parts) sum += part;
-    return sum;
-  }
 };
 
 }  // namespace logitd::cuda

@@ -16,25 +16,27 @@ namespace logitd::cuda {
 inline constexpr int kTileSlots = decltype(InList())::kSlots;
 inline constexpr int kTileChunks = kTileSlots * kThreads;
 
+__device__ __forceinline__ int32_t OwnChunk(const Row& row, int tile, int slot = 0) {
+  return row.begin + tile * kTileChunks + slot * kThreads + Thread();
+}
+
 // Byte i of `allowed` is the mask of slot i. A chunk that it forbids entirely is not read, and
 // comes out as -inf, as do those past the slice.
 template <typename Format>
 __device__ __forceinline__ void StartTile(const Row& row, int32_t tile, uint32_t allowed) {
   const int32_t first_id = tile + Thread();
   const uint4* from = row.chunks + first_id;
-  bool is_read[kTileSlots];
-  bool reads_all = true;
+  if (allowed == ~0U && first_id + (kTileSlots - 1) * kThreads < row.end) [[likely]] {
 #pragma unroll
-  for (int i = 0; i < kTileSlots; ++i) {
-    is_read[i] = first_id + i * kThreads < row.end && (allowed & (0xFFU << (8 * i))) != 0;
-    reads_all &= is_read[i];
-    InList().Start(i, from + i * kThreads, is_read[i]);
+    for (int i = 0; i < kTileSlots; ++i) InList().Start(i, from + i * kThreads, true);
+    return;
   }
-  if (reads_all) return;
   const Chunk nothing = ChunkOf(Format::kMinusInfinity ^ row.overlay.flip);
 #pragma unroll
   for (int i = 0; i < kTileSlots; ++i) {
-    if (!is_read[i]) InList()[i] = nothing;
+    const bool is_read = first_id + i * kThreads < row.end && (allowed & (0xFFU << (8 * i))) != 0;
+    InList().Start(i, from + i * kThreads, is_read);
+    if (!is_read) InList()[i] = nothing;
   }
 }
 
@@ -74,8 +76,8 @@ __device__ __forceinline__ void StartReading(const Row& row) {
   }
 }
 
-// Follows StartReading. Calls use(id, chunks) in whole warps, for the chunks id + i * kThreads of
-// this member's slice and for some past its end.
+// Follows StartReading. Calls use(index, chunks) in whole warps, for each tile of this member's
+// slice. The last one's chunks may lie past its end.
 template <typename Format, typename Use>
 __device__ __forceinline__ void ForEachTile(const Row& row, Use use) {
   const bool is_masked = row.overlay.mask.present;
@@ -101,7 +103,7 @@ __device__ __forceinline__ void ForEachTile(const Row& row, Use use) {
       StartTile<Format>(row, tile + kTileChunks, allowed);
     }
     ApplyOverlay<Format>(row.overlay, allowed_now, chunks);
-    use(tile + Thread(), chunks);
+    use(static_cast<int>(static_cast<uint32_t>(tile - row.begin) / kTileChunks), chunks);
   }
 }
 

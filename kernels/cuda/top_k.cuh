@@ -37,7 +37,7 @@ __device__ __forceinline__ int64_t SequenceOf(const LogitdTopKCall& call, int32_
 template <typename Format>
 class TopKRow {
  public:
-  // Starts the first read, as soon as the row's length is known.
+  // Starts the first read, as soon as the row's length is known. Mail::AwaitTeam is still to come.
   __device__ __forceinline__ explicit TopKRow(const LogitdTopKCall& call) : call_(call) {
     OpenBlock();
     int64_t sequence = Team::Index();
@@ -51,9 +51,9 @@ class TopKRow {
     row_ =
         MakeRow<Format>(RowData<Format>(call.scores, Team::Index()), static_cast<int32_t>(length));
     row_.overlay.flip = call.lowest_first ? Format::kSigns : 0;
-    Mail::AwaitTeam();
     WaitForKernelAhead();
     StartReading<Format>(row_);
+    Mail::Open();
 
     if (sequence < 0) return;
     const rules::Selection selection = rules::SelectionFor(call, Team::Index(), sequence);
@@ -72,17 +72,15 @@ class TopKRow {
 
   __device__ const Row& row() const { return row_; }
 
-  __device__ __forceinline__ void Emit(int32_t place, int32_t token, float score) const {
+  __device__ __forceinline__ void Emit(int32_t place, int32_t token) const {
     call_.indices[Start() + place] = token;
     if (call_.values == nullptr) return;
-    // A rank key has lost the sign of a zero.
-    const auto* stored =
-        static_cast<const typename Format::Element*>(RowData<Format>(call_.scores, Team::Index()));
-    call_.values[Start() + place] = score != 0 ? Sign() * score : Format::Score(stored[token]);
+    call_.values[Start() + place] = Format::Score(__ldg(Elements<Format>(row_) + token));
   }
 
-  // For the leader, after `found` places have been emitted.
+  // After `found` places have been emitted.
   __device__ __forceinline__ void Finish(int32_t found, bool has_nan) const {
+    if (!Team::IsLeader()) return;
     ForThreads(static_cast<int32_t>(call_.width) - found, [&](int32_t i) {
       call_.indices[Start() + found + i] = call_.fill;
       if (call_.values != nullptr) call_.values[Start() + found + i] = Sign() * -rules::kInfinity;
@@ -106,7 +104,7 @@ class TopKRow {
 
 inline Shape ShapeOf(const LogitdTopKCall& call) {
   const LogitdMatrix& scores = call.scores;
-  return ShapeOf(scores.rows, scores.columns * rules::ElementBytes(scores.dtype));
+  return {scores.rows, scores.columns * rules::ElementBytes(scores.dtype)};
 }
 
 }  // namespace logitd::cuda

@@ -15,11 +15,12 @@ template <typename Format>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     LongTopKKernel(const __grid_constant__ LogitdTopKCall call) {
   const TopKRow<Format> top(call);
+  Mail::AwaitTeam();
   const float highest = ReadRow<Format>(top.row()).highest;
-  const int32_t found = Rank<Format>(
-      {}, top.k(), top.floor(), highest, call.sorted,
-      [&](int32_t place, int32_t token, float score) { top.Emit(place, token, score); });
-  if (Team::IsLeader()) top.Finish(found, isnan(highest));
+  const int32_t found =
+      Rank<Format>({}, top.k(), top.floor(), highest, call.sorted,
+                   [&](int32_t place, int32_t token, float /*score*/) { top.Emit(place, token); });
+  top.Finish(found, isnan(highest));
 }
 
 }  // namespace

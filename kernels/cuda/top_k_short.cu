@@ -21,43 +21,93 @@ namespace {
 // The lowest score whose order key is higher; NaN above +inf.
 __device__ __forceinline__ float ScoreAbove(uint32_t key) { return rules::FromOrderKey(key + 1); }
 
-// Lists this member's tokens above the band, and those in it as close calls.
-template <typename Format, typename FloorFrom, typename SureFrom>
-__device__ __forceinline__ void ListFrom(FloorFrom floor_from, SureFrom sure_from) {
-  Source<Format>().ForEachFrom(InBins(), floor_from, [&](int32_t first_token, const auto& scores) {
-    const float floor = floor_from(first_token);
-    const float sure = sure_from(first_token);
-    Roster::OfList().Append(first_token, scores,
-                            [&](int32_t /*token*/, float score) { return score >= sure; });
-    Roster::OfCloseCalls().Append(first_token, scores, [&](int32_t /*token*/, float score) {
-      return score >= floor && !(score >= sure);
-    });
-  });
+// Lists this member's tokens above the band, and those in it as close calls. The chunks that hold
+// any are read again a few at a time, so that one claim serves them all.
+template <typename Format, typename Narrower, typename FloorFrom, typename SureFrom>
+__device__ __forceinline__ void ListFrom(const Row& row, uint32_t reaching, Narrower narrow,
+                                         FloorFrom floor_from, SureFrom sure_from) {
+  constexpr int kSlotTokens = kThreads * Format::kPerChunk;
+  Workspace& shared = Shared();
+  const auto append = [&](uint32_t sure, uint32_t close, auto token_of) {
+    int32_t place = sure != 0 ? ClaimPlaces(shared.claimed, __popc(sure)) : 0;
+    int32_t close_place = close != 0 ? ClaimPlaces(shared.claimed + 1, __popc(close)) : 0;
+    // Only a row that has changed overflows.
+    if (place + __popc(sure) > kListCapacity || close_place + __popc(close) > kMaxCloseCalls)
+      return;
+    while (sure != 0) shared.listed_tokens[place++] = token_of(TakeBit(sure));
+    while (close != 0) {
+      const int32_t token = token_of(TakeBit(close));
+      shared.close_calls[close_place++] = {token, UneditedScore<Format>(row, token)};
+    }
+  };
+#pragma unroll 1
+  for (int32_t first = row.begin; first < row.end; first += kStretchChunks) {
+    const uint4* own = row.chunks + first + Thread();
+    const int32_t own_token = FirstToken<Format>(row, first + Thread());
+#pragma unroll 1
+    for (uint32_t slots = narrow(own_token, reaching & OwnSlots(row, first)); slots != 0;) {
+      const uint32_t loaded = __funnelshift_lc(~0U, 0, 8 * __popc(slots));
+      uint32_t taken = 0;  // A byte for each chunk, as in the words below.
+      Chunk chunks[kLoadsInFlight];
+#pragma unroll
+      for (int i = 0; i < kLoadsInFlight; ++i) {
+        const int slot = TakeBit(slots);
+        if (slot >= 0) chunks[i] = rules::BitCast<Chunk>(__ldg(own + slot * kThreads));
+        taken += static_cast<uint32_t>(slot) << (8 * i);
+      }
+      const auto first_token_of = [&](int i) {
+        return own_token + static_cast<int32_t>(taken >> (8 * i) & 31) * kSlotTokens;
+      };
+      ApplyOverlay<Format>({.flip = row.overlay.flip}, 0, chunks);
+      uint32_t sure = 0;
+      uint32_t reached = 0;
+#pragma unroll
+      for (int i = 0; i < kLoadsInFlight; ++i) {
+        sure |= Format::AtLeast(chunks[i], sure_from(first_token_of(i))) << (8 * i);
+        reached |= Format::AtLeast(chunks[i], floor_from(first_token_of(i))) << (8 * i);
+      }
+      append(sure & loaded, reached & ~sure & loaded,
+             [&](int bit) { return first_token_of(bit >> 3) + (bit & 7); });
+    }
+  }
+  if (EdgeIndex() < row.own_edges) [[unlikely]] {
+    const auto [token, score] = shared.edges[EdgeIndex()];
+    const bool is_sure = score >= sure_from(token);
+    append(is_sure, !is_sure && score >= floor_from(token), [&](int /*bit*/) { return token; });
+  }
 }
 
 template <typename Format>
-__device__ __noinline__ void ListByPosition(Band band) {
+__device__ __forceinline__ void ListByPosition(const Row& row, const Band& band) {
   const float low = rules::FromOrderKey(band.low);
   const float above = ScoreAbove(band.high);
+  const auto floor_from = [&](int32_t token) {
+    return PositionOf<Format>(token) <= band.last ? low : above;
+  };
   ListFrom<Format>(
-      [&](int32_t token) { return PositionOf<Format>(token) <= band.last ? low : above; },
+      row, Summaries::Reaching(low),
+      [&](int32_t own_token, uint32_t slots) {
+        return SlotsWhere(slots, [&](int slot, float summary) {
+          return summary >= floor_from(own_token + slot * kThreads * Format::kPerChunk);
+        });
+      },
+      floor_from,
       [&](int32_t token) { return PositionOf<Format>(token) < band.first ? low : above; });
 }
 
 template <typename Format>
-__device__ __forceinline__ void ListByBand(const Band& band) {
-  if (band.last != Band{}.last) [[unlikely]]
-    return ListByPosition<Format>(band);
-  ListFrom<Format>([low = rules::FromOrderKey(band.low)](int32_t /*token*/) { return low; },
-                   [above = ScoreAbove(band.high)](int32_t /*token*/) { return above; });
+__device__ __forceinline__ void ListByScore(const Row& row, float low, float above) {
+  ListFrom<Format>(
+      row, Summaries::Reaching(low), [](int32_t /*own_token*/, uint32_t slots) { return slots; },
+      [low](int32_t /*token*/) { return low; }, [above](int32_t /*token*/) { return above; });
 }
 
-// Calls use(rank, entry) for the close calls from `begin` to `end`, counted in the order of the
+// Calls use(rank, token) for the close calls from `begin` to `end`, counted in the order of the
 // members. In this member's copy its `own` come first, ahead of the `earlier` members'.
 template <typename Use>
 __device__ __forceinline__ void RankCloseCalls(int32_t count, int32_t begin, int32_t end,
                                                int32_t earlier, int32_t own, Use use) {
-  constexpr int kThreadsEach = 8;
+  constexpr int kThreadsEach = 16;
   const Entry* entries = Shared().close_calls;
 #pragma unroll 1
   for (int32_t base = begin + WarpId() * (32 / kThreadsEach); base < end;
@@ -65,93 +115,108 @@ __device__ __forceinline__ void RankCloseCalls(int32_t count, int32_t begin, int
     const int32_t at = base + LaneId() / kThreadsEach;
     const Entry entry = entries[at < earlier ? at + own : at < earlier + own ? at - earlier : at];
     int32_t ahead = 0;
-#pragma unroll 4
-    for (int32_t i = LaneId() % kThreadsEach; i < count; i += kThreadsEach) {
-      ahead += Outranks(entries[i], entry) ? 1 : 0;
+#pragma unroll 1
+    for (int32_t from = LaneId() % kThreadsEach; from < count; from += 4 * kThreadsEach) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int32_t other = from + i * kThreadsEach;
+        ahead += Outranks(entries[other], entry) & (other < count) ? 1 : 0;
+      }
     }
-    ahead = SumOverEntryThreads<kThreadsEach>(ahead);
+    // Each half of the warp adds up in its own half of a word.
+    const int shift = LaneId() & kThreadsEach;
+    ahead = WarpReduce<Add>(ahead << shift) >> shift & 0xFFFF;
     if (at < end && LaneId() % kThreadsEach == 0) use(ahead, entry);
   }
 }
 
-// Emits the k best tokens, and returns how many there were. Unsorted, each member emits its own
-// list and a share of the close calls. Sorted, the leader does it all.
-template <typename Format>
-__device__ __forceinline__ int32_t EmitBest(const TopKRow<Format>& top, bool sorted,
-                                            const Band& band) {
+// Follows their listing. Emits the k best tokens, and returns how many there were. Unsorted, each
+// member emits its own list and a share of the close calls. Sorted, the leader does it all.
+template <typename Format, bool kIsSorted>
+__device__ __forceinline__ int32_t EmitBest(const TopKRow<Format>& top) {
   Workspace& shared = Shared();
-  ListByBand<Format>(band);
   const Claims claims = CloseRosters(Crew::OfTeam());
-  const int32_t sure = WarpReduce<Add>(claims.of_list);
-  const int32_t close = WarpReduce<Add>(claims.of_shorter);
-  if (sure > top.k() || close > kMaxCloseCalls) return 0;  // The row has changed.
-  const int32_t found = min(sure + close, top.k());
-  const auto put = [&](int32_t place, Entry entry) {
-    if (sorted) {
-      shared.rank_keys[place] = rules::RankKey(entry.score, entry.token);
-    } else {
-      top.Emit(place, entry.token, entry.score);
-    }
-  };
   const auto of_earlier = [](int32_t by_lane) {
     return WarpReduce<Add>(LaneId() < Team::Rank() ? by_lane : 0);
   };
   const auto of_own = [](int32_t by_lane) { return __shfl_sync(kAllLanes, by_lane, Team::Rank()); };
+  const int32_t sure = WarpReduce<Add>(claims.of_list);
+  const int32_t close = WarpReduce<Add>(claims.of_shorter);
+  const int32_t earlier_sure = of_earlier(claims.of_list);
+  const int32_t own_sure = of_own(claims.of_list);
+  if (sure > top.k() || close > kMaxCloseCalls) return 0;  // The row has changed.
+  const int32_t found = min(sure + close, top.k());
 
-  // Unsorted, the list goes out while the close calls are under way.
-  const auto put_list = [&](int32_t start, int32_t count) {
-    ForThreads(count, [&](int32_t i) { put(start + i, shared.list[i]); });
-  };
+  // The list goes out while the close calls are under way.
   const Parcel parcel;
   int32_t coming = 0;
-  if (Team::Size() > 1) {
-    coming = Roster::OfCloseCalls().Send(parcel, claims.of_shorter, sorted);
-    if (sorted) coming += Roster::OfList().Send(parcel, claims.of_list, true);
-    if (sorted && !Team::IsLeader()) return found;
-  }
-  if (!sorted) put_list(of_earlier(claims.of_list), of_own(claims.of_list));
+  if (Team::Size() > 1) coming = Roster::OfCloseCalls().Send(parcel, claims.of_shorter, kIsSorted);
+  ForThreads(own_sure, [&](int32_t i) {
+    const int32_t token = shared.listed_tokens[i];
+    if (!kIsSorted) return top.Emit(earlier_sure + i, token);
+    const uint64_t key = rules::RankKey(UneditedScore<Format>(top.row(), token), token);
+    if (Team::IsLeader()) {
+      shared.rank_keys[i] = key;
+    } else {
+      parcel.Send(0, shared.rank_keys + earlier_sure + i, key);
+    }
+  });
+  if (kIsSorted && !Team::IsLeader()) return found;
+  if (kIsSorted) coming += sure - own_sure;
   if (Team::Size() > 1) parcel.Receive(coming * sizeof(Entry));
-  if (sorted) put_list(0, sure);
-  const int sharer_bits = sorted ? 0 : BitWidth(Team::Size() - 1);
+
+  const int sharer_bits = kIsSorted ? 0 : BitWidth(Team::Size() - 1);
   RankCloseCalls(close, close * Team::Rank() >> sharer_bits,
                  close * (Team::Rank() + 1) >> sharer_bits, of_earlier(claims.of_shorter),
                  of_own(claims.of_shorter), [&](int32_t rank, Entry entry) {
-                   if (sure + rank < found) put(sure + rank, entry);
+                   if (sure + rank >= found) return;
+                   if (!kIsSorted) return top.Emit(sure + rank, entry.token);
+                   shared.rank_keys[sure + rank] = rules::RankKey(entry.score, entry.token);
                  });
-  if (sorted) {
+  if (kIsSorted) {
     __syncthreads();
-    EmitSorted(found, [&](int32_t at, int32_t token, float score) { top.Emit(at, token, score); });
+    EmitSorted(found, [&](int32_t at, int32_t token, float /*score*/) { top.Emit(at, token); });
   }
   return found;
 }
 
-template <typename Format>
+// The rarer steps have a copy of the rest, so that the kernel need keep nothing across a call.
+template <typename Format, bool kIsSorted>
+__device__ __noinline__ void NarrowAndEmit(TopKRow<Format> top, Band band) {
+  while (!band.IsNarrow()) band = Narrow<Format>(band);
+  ListByPosition<Format>(top.row(), band);
+  top.Finish(EmitBest<Format, kIsSorted>(top), /*has_nan=*/false);
+}
+
+template <typename Format, bool kIsSorted>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     ShortTopKKernel(const __grid_constant__ LogitdTopKCall call) {
   const TopKRow<Format> top(call);
   const auto k = static_cast<uint32_t>(top.k());
   const FineHistogram::Crossing crossing = CountRow<Format>(top.row(), k);
-  const bool has_nan = crossing.bin < 0;
+  if (k == 0 || crossing.bin < 0 || isnan(top.floor())) [[unlikely]]
+    return top.Finish(0, /*has_nan=*/crossing.bin < 0);
 
-  int32_t found = 0;
-  if (k > 0 && !has_nan && !isnan(top.floor())) {
-    const auto [low, high] = FineBins<Format>::RangeOf(crossing.bin);
-    Band band{rules::OrderKey(low), rules::OrderKey(high), crossing.remaining, crossing.count};
+  const auto [low, high] = FineBins<Format>::RangeOf(crossing.bin);
+  if (low < top.floor() || crossing.count > kMaxCloseCalls) [[unlikely]] {
     // The first count took no notice of the floor.
-    if (band.low < rules::OrderKey(top.floor())) {
-      band = {rules::OrderKey(top.floor()), rules::OrderKey(rules::kInfinity), k};
-    }
-    while (!band.IsNarrow()) [[unlikely]] band = Narrow<Format>(band);
-    found = EmitBest(top, call.sorted, band);
+    const Band band =
+        low < top.floor()
+            ? Band{rules::OrderKey(top.floor()), rules::OrderKey(rules::kInfinity), k}
+            : Band{rules::OrderKey(low), rules::OrderKey(high), crossing.remaining, crossing.count};
+    return NarrowAndEmit<Format, kIsSorted>(top, band);
   }
-  if (Team::IsLeader()) top.Finish(found, has_nan);
+  ListByScore<Format>(top.row(), low, ScoreAbove(rules::OrderKey(high)));
+  top.Finish(EmitBest<Format, kIsSorted>(top), /*has_nan=*/false);
 }
 
 }  // namespace
 
 cudaError_t LaunchShortTopK(const LogitdTopKCall& call, cudaStream_t stream) {
   return WithFormat(call.scores.dtype, [&]<typename Format>(Format) {
-    return GridOf<ShortTopKKernel<Format>>(kBytesWithoutDraws).Launch(&call, ShapeOf(call), stream);
+    Grid& grid = call.sorted ? GridOf<ShortTopKKernel<Format, true>>(kBytesWithoutDraws)
+                             : GridOf<ShortTopKKernel<Format, false>>(kBytesWithoutDraws);
+    return grid.Launch(&call, ShapeOf(call), stream);
   });
 }
 

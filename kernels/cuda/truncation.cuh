@@ -13,6 +13,7 @@
 #include "kernels/cuda/cut.cuh"
 #include "kernels/cuda/draw.cuh"
 #include "kernels/cuda/few.cuh"
+#include "kernels/cuda/plan.cuh"
 #include "kernels/cuda/summarize.cuh"
 #include "kernels/cuda/totals.cuh"
 #include "kernels/cuda/visit.cuh"
@@ -24,9 +25,15 @@ namespace logitd::cuda {
 
 enum class Verdict { kKept, kDropped, kTooClose };
 
+template <typename Format>
+__device__ __forceinline__ Verdict JudgeByTopK(float score) {
+  const int32_t higher = TotalCount(Source<Format>(), rules::NextAbove(score));
+  return higher < Shared().plan.top_k ? Verdict::kKept : Verdict::kDropped;
+}
+
 // Whether top-p keeps a score. Its total is that of the tokens at or above `floor`.
 template <typename Format>
-__device__ __noinline__ Verdict JudgeByTopP(float score, float floor, float highest) {
+__device__ __forceinline__ Verdict JudgeByTopP(float score, float floor, float highest) {
   const rules::Filters filters = Shared().plan.Filters();
   const float rate = RoughRate(rules::FilterTemperature(filters));
   Values<float, 2> sums{};
@@ -56,101 +63,137 @@ __device__ __noinline__ Verdict JudgeByTopP(float score, float floor, float high
   return above > target + doubt ? Verdict::kDropped : Verdict::kTooClose;
 }
 
-enum class Use { kCut, kOneDraw, kAnything };
-
+// The usual steps are inlined, and the rare ones are calls that nothing else has to outlive. Values
+// that did would be spilled in every row, at a microsecond a time.
 template <typename Format, Use kUse>
 class Truncation {
  public:
-  // Applies min-p, and the other filters where that is cheap or the use needs it.
+  // Applies min-p, and bounds the other filters' cuts, or finds them where that is cheap.
   __device__ __forceinline__ explicit Truncation(const Overview& overview)
       : highest_(overview.highest),
         cut_(overview.highest),
-        sure_(fminf(overview.nucleus.sure, overview.highest)) {
+        sure_(fminf(overview.bounds.sure, overview.highest)) {
     const Plan& plan = Shared().plan;
     if (plan.is_greedy) return;
-    const rules::Filters filters = plan.Filters();
-    float top_k_cut = rules::kLowest;
-    if (plan.top_k > 0) {
-      const bool may_defer = kUse == Use::kOneDraw && !filters.HasTopP();
-      const Candidates candidates =
-          kUse == Use::kAnything
-              ? FindGathered<Format>(plan.top_k, rules::kLowest, highest_)
-              : FindCandidates<Format>(plan.top_k, rules::kLowest, highest_, may_defer);
-      source_ = candidates.source;
-      const bool is_few =
-          !source_.is_split && source_.listed > 0 && source_.listed <= kShortlistCapacity;
-      if (is_few && !plan.weighs_whole_row) {
-        const Finished finished = FinishFew<kUse != Use::kCut>(source_.listed, highest_);
-        cut_ = finished.cut;
-        first_token_ = finished.token;
-        return;
-      }
-      top_k_is_open_ = may_defer;
-      top_k_cut = may_defer ? candidates.floor : candidates.TopKCut(plan.top_k, highest_).score;
+    const Bounds& bounds = overview.bounds;
+    cut_ = fmaxf(rules::MinPCut(plan.min_p_reach, highest_), bounds.floor);
+    top_p_is_open_ = plan.Filters().HasTopP();
+    // One draw can do with any bounds on top-k's cut, and other uses with bounds that meet.
+    if (overview.counting == Counting::kTopK &&
+        (kUse == Use::kOneDraw ? bounds.sure < rules::kInfinity : bounds.floor == bounds.sure)) {
+      top_k_ = bounds.floor < bounds.sure ? TopK::kBounded : TopK::kApplied;
+      top_k_cut_ = bounds.floor;
+    } else if (plan.top_k > 0) {
+      ListTopK();
     }
-    const float min_p_cut = rules::MinPCut(plan.min_p_reach, highest_);
-    cut_ = fmaxf(fmaxf(top_k_cut, min_p_cut), overview.nucleus.floor);
-    top_p_floor_ = rules::TopPFloor(filters, top_k_cut, min_p_cut);
-    top_p_is_open_ = filters.HasTopP() && cut_ < sure_;
-    if (plan.weighs_whole_row) {
-      // The list holds only what top-k keeps.
-      source_ = {};
-    } else if (source_.IsListed()) {
-      ApplyTopP();
-    }
+    if (cut_ >= sure_) top_p_is_open_ = false;
   }
 
-  // Final only after ApplyTopP.
+  // Final only after Complete.
   __device__ float cut() const { return cut_; }
   __device__ Source<Format> source() const { return source_; }
 
-  __device__ __forceinline__ void ApplyTopP() {
-    if (!top_p_is_open_) return;
-    const Plan& plan = Shared().plan;
-    const ByWeight measure{plan.filter_scale.At(highest_), plan.Real(kTopP)};
-    cut_ = fmaxf(cut_, FindCut(source_, top_p_floor_, highest_, measure).score);
-    top_p_is_open_ = false;
+  __device__ bool IsComplete() const { return top_k_ == TopK::kApplied && !top_p_is_open_; }
+
+  __device__ __forceinline__ void Complete() {
+    if (!IsComplete()) *this = Completed(*this, true);
+  }
+
+  // Does all that one draw cannot do without.
+  __device__ __forceinline__ void ApplyTopK() {
+    if (top_k_ == TopK::kListed) [[unlikely]]
+      *this = Completed(*this, false);
   }
 
   __device__ __forceinline__ int32_t DrawToken(rules::Purpose purpose, int32_t draw) {
     if (first_token_ >= 0 && purpose == rules::Purpose::kSample && draw == 0) return first_token_;
-#pragma unroll 1
-    for (int redraws = 0;; ++redraws) {
-      const Winner winner = Draw(source_, cut_, PlainOdds{}, {highest_, purpose, draw});
-      if (winner.token < 0 || winner.score >= sure_) return winner.token;
-      if (kUse == Use::kOneDraw && top_k_is_open_) {
-        if (IsInTopK(winner.score, redraws == kMaxRedraws)) return winner.token;
-        continue;
-      }
-      if (!top_p_is_open_) return winner.token;
-      const Verdict verdict = JudgeByTopP<Format>(winner.score, top_p_floor_, highest_);
-      if (verdict == Verdict::kKept) return winner.token;
-      if (verdict == Verdict::kDropped) cut_ = rules::NextAbove(winner.score);
-      if (verdict == Verdict::kTooClose || redraws == kMaxRedraws) ApplyTopP();
+    const Dice dice{highest_, purpose, draw};
+    Winner winner{-1, 0};
+    if (top_k_ != TopK::kListed && !source_.IsListed()) {
+      winner = EstimateWinner(Source<Format>(), cut_, PlainOdds{}, dice).winner;
+      if (winner.token >= 0 && IsSurelyKept(winner.score)) [[likely]]
+        return winner.token;
     }
+    return DrawAndCheck(*this, dice, winner);
   }
 
  private:
-  // If not, raises the cut past that score or, as a last resort, all the way.
-  __device__ __forceinline__ bool IsInTopK(float score, bool is_last_resort) {
-    const int32_t k = Shared().plan.top_k;
-    if (TotalCount(source_, rules::NextAbove(score)) < k) return true;
-    cut_ = rules::NextAbove(score);
-    if (is_last_resort) {
-      source_ = {};
-      cut_ = FindCut(source_, cut_, highest_, ByCount{static_cast<uint32_t>(k)}).score;
-      top_k_is_open_ = false;
+  // kListed: the source holds its tokens, and others.
+  enum class TopK : uint8_t { kApplied, kBounded, kListed };
+
+  __device__ __forceinline__ void ListTopK() {
+    const Plan& plan = Shared().plan;
+    const Candidates candidates =
+        kUse == Use::kAnything ? FindGathered<Format>(plan.top_k, rules::kLowest, highest_)
+                               : FindCandidates<Format>(plan.top_k, rules::kLowest, highest_);
+    source_ = candidates.source;
+    top_k_cut_ = candidates.floor;
+    if (candidates.is_tied_at_top) {
+      cut_ = highest_;
+    } else if (source_.listed > 0 && source_.listed <= kShortlistCapacity) [[likely]] {
+      const Finished finished = FinishFew<kUse != Use::kCut>(source_.listed, cut_, highest_);
+      cut_ = finished.cut;
+      top_p_is_open_ = plan.weighs_whole_row && cut_ < sure_;
+      if (!top_p_is_open_ || finished.winner.score >= sure_) first_token_ = finished.winner.token;
+      // The list holds only what top-k keeps.
+      if (top_p_is_open_) source_ = {};
+    } else {
+      top_k_ = TopK::kListed;
     }
-    return false;
+  }
+
+  // Of the tokens from which top-p takes its total.
+  __device__ float TopPFloor() const {
+    const Plan& plan = Shared().plan;
+    return rules::TopPFloor(plan.Filters(), top_k_cut_, rules::MinPCut(plan.min_p_reach, highest_));
+  }
+
+  // Applies top-k, and top-p if it must or if the list makes that cheap.
+  static __device__ __noinline__ Truncation Completed(Truncation self, bool needs_top_p) {
+    const Plan& plan = Shared().plan;
+    if (self.top_k_ != TopK::kApplied) {
+      const Candidates<Format> candidates{self.source_, self.top_k_cut_};
+      self.top_k_cut_ = candidates.TopKCut(plan.top_k, self.highest_).score;
+      self.cut_ = fmaxf(self.cut_, self.top_k_cut_);
+      self.top_k_ = TopK::kApplied;
+      if (self.cut_ >= self.sure_) self.top_p_is_open_ = false;
+      if (self.top_p_is_open_ && plan.weighs_whole_row) self.source_ = {};
+    }
+    if (self.top_p_is_open_ && (needs_top_p || self.source_.IsListed())) {
+      const ByWeight measure{plan.filter_scale.At(self.highest_), plan.Real(kTopP)};
+      const Cut cut = FindCut(self.source_, self.TopPFloor(), self.highest_, measure);
+      self.cut_ = fmaxf(self.cut_, cut.score);
+      self.top_p_is_open_ = false;
+    }
+    return self;
+  }
+
+  __device__ bool IsSurelyKept(float score) const { return score >= sure_ || IsComplete(); }
+
+  // The first winner may be known.
+  static __device__ __noinline__ int32_t DrawAndCheck(Truncation self, Dice dice, Winner winner) {
+    self.ApplyTopK();
+#pragma unroll 1
+    for (int redraws = 0;; ++redraws, winner.token = -1) {
+      if (winner.token < 0) winner = Draw(self.source_, self.cut_, PlainOdds{}, dice);
+      if (winner.token < 0 || self.IsSurelyKept(winner.score)) return winner.token;
+      const Verdict verdict =
+          kUse == Use::kOneDraw && self.top_k_ == TopK::kBounded
+              ? JudgeByTopK<Format>(winner.score)
+              : JudgeByTopP<Format>(winner.score, self.TopPFloor(), self.highest_);
+      if (verdict == Verdict::kKept) return winner.token;
+      if (verdict == Verdict::kDropped) self.cut_ = rules::NextAbove(winner.score);
+      if (verdict == Verdict::kTooClose || redraws == kMaxRedraws) self.Complete();
+    }
   }
 
   float highest_;
   float cut_;
-  float sure_;  // Whatever reaches both this and the cut is kept.
+  float sure_;                        // Whatever reaches both this and the cut is kept.
+  float top_k_cut_ = rules::kLowest;  // Or less, until it is applied.
   Source<Format> source_;
   int32_t first_token_ = -1;
-  float top_p_floor_ = rules::kLowest;
-  bool top_k_is_open_ = false;
+  TopK top_k_ = TopK::kApplied;
   bool top_p_is_open_ = false;
 };
 

@@ -5,7 +5,8 @@
 
 namespace logitd::cuda {
 
-inline constexpr int kThreads = 512;
+inline constexpr int kThreadBits = 9;
+inline constexpr int kThreads = 1 << kThreadBits;
 inline constexpr int kWarps = kThreads / 32;
 // With two, one block streams its row while the other finishes.
 inline constexpr int kBlocksPerMultiprocessor = 2;
@@ -13,16 +14,19 @@ inline constexpr int kBlocksPerMultiprocessor = 2;
 inline constexpr int kLoadsInFlight = 4;
 
 // A team is a cluster of blocks that share the reading of one row.
-inline constexpr int kMaxTeam = 8;
+inline constexpr int kMaxTeam = 16;
 inline constexpr int kMinBytesPerBlock = 6 << 10;
+// Not every GPU can run a larger team than this, and one pays only where it saves a round of loads.
+inline constexpr int kPortableTeam = 8;
+inline constexpr int kMinBytesPerBlockOfLargeTeam = (16 << 10) + 1;
+inline constexpr int kInboxBytesPerMember = 32 * 16;
 
 // What a member of a team asks of L2 at once, beyond the tile that it loads.
 inline constexpr int kPrefetchedBytes = 128 << 10;
 
-// Shared memory. A larger workspace, with 7 KB beside it, would halve the L1 cache.
-inline constexpr int kMaxWorkspaceBytes = 91 << 10;
-inline constexpr int kMaxSummaries = 8192;
-inline constexpr int kMaxSiftedByWarp = 256;
+// Shared memory. A larger workspace, with 3 KB beside it, would halve the L1 cache.
+inline constexpr int kMaxWorkspaceBytes = 95 << 10;
+inline constexpr int kSummariesPerThread = 16;
 inline constexpr int kListCapacity = 4096;
 inline constexpr int kShortlistCapacity = 128;
 inline constexpr int kBins = 2048;
@@ -34,10 +38,13 @@ inline constexpr int kCoarseBins = 128;
 inline constexpr int kMaxCoarseRounds = 3;
 inline constexpr float kWidestCoarseSpan = 4096;
 
-// A draw tries every token of so few chunks rather than rule them out by their noise.
-inline constexpr int kFewContenders = 128;
+// A draw tries every token of so few threads' chunks rather than rule them out by their noise.
+inline constexpr int kFewContenders = 96;
 
-// TopK and top-p count every token in these bins.
+// A larger top-k without top-p is bounded in the fine bins, and not listed.
+inline constexpr int kMaxListedTopK = 100;
+
+// TopK, top-p and such a top-k count every token in these bins.
 inline constexpr int kFineBins = 8192;
 // TopK compares so many tokens around its k-th with one another, rather than count them again.
 inline constexpr int kMaxCloseCalls = 512;

@@ -52,8 +52,8 @@ inline constexpr int kPeakChunks = 8 / Format::kPerChunk;
 // What one Append may write past a list's capacity.
 inline constexpr int kListSlack = 8;
 
-// A draw takes a slice in stretches of this many chunks.
-inline constexpr int kStretchChunks = 16384;
+// Later passes take a slice in stretches, in which a word has a bit for each of a thread's chunks.
+inline constexpr int kStretchChunks = 32 * kThreads;
 inline constexpr int kStretchGroups = kStretchChunks * Bf16::kPerChunk / rules::kGroupSize;
 
 struct Workspace {
@@ -61,7 +61,9 @@ struct Workspace {
   union alignas(16) {
     uint32_t bins[2 * kBins];
     struct {
-      Least least[kStretchGroups + 2];
+      float exponentials[kStretchGroups + 2];
+      uint2 lifts[(kStretchGroups + 32) / 4];
+      uint8_t positions[kStretchGroups + 2];
       int32_t contenders;
     } contest;
     struct {
@@ -81,12 +83,12 @@ struct Workspace {
 
   union alignas(128) {
     Entry list[kListCapacity + kListSlack];
+    int32_t listed_tokens[kListCapacity];
     uint16_t contenders[kStretchChunks + 2];
   };
-  union {
+  union alignas(16) {
     Entry shortlist[kShortlistCapacity + kListSlack];  // Filled from the list, never from the row.
-    uint16_t sifted[kWarps][kMaxSiftedByWarp];
-    uint64_t sums_of_bins[kThreads + kWarps];  // Running through each warp, then each warp's.
+    uint64_t sums_of_groups[64];                       // Of a histogram's bins.
   };
   // Places taken in the list and in a shorter one, while they are being filled; 0 between uses.
   int32_t claimed[2];
@@ -96,7 +98,7 @@ struct Workspace {
   Plan plan;
   float lowest_peak;  // Of each thread's highest, if that is allowed.
   Entry edges[2 * Bf16::kPerChunk];
-  alignas(16) uint16_t summaries[kMaxSummaries];
+  uint2 summaries[kSummariesPerThread / 4][kThreads];
 
   // Last, so that a kernel that has no use for it can leave it out.
   int32_t drawn[LOGITD_MAX_DRAWS];
