@@ -39,16 +39,16 @@ def outcome(reply: sampler_pb2.StreamResponse, operation: str) -> Any:
 
 def read_output(reply: Any, name: str, padding: float, target: Array) -> None:
     """Copies one output into `target`, which has the reply's rows or chains and may be wider."""
-    if name in _INTEGERS:
-        array = np.asarray(getattr(reply, _INTEGERS[name]))
-        if name == "status":
-            array = array - 1
-    else:
-        tensor = getattr(reply if name in _OWN_TENSORS else reply.details, _DETAILS.get(name, name))
-        if not tensor.dtype:  # No row asked for it.
-            target[...] = padding
-            return
-        array = np.frombuffer(tensor.raw, _HOST_DTYPES[tensor.dtype])
+    holder = field = reply
+    for step in path_of(name):
+        holder, field = field, getattr(field, step)
+    if not isinstance(field, bytes):
+        array = np.asarray(field) - 1 if name == "status" else np.asarray(field)
+    elif holder.dtype:
+        array = np.frombuffer(field, _HOST_DTYPES[holder.dtype])
+    else:  # No row asked for it.
+        target[...] = padding
+        return
     if array.size == target.size:
         target[...] = array.reshape(target.shape)
         return
