@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "kernels/rules/arrays.h"
-#include "proto/wire/decode.h"
 #include "proto/wire/fields.h"
 
 namespace logitd::client {
@@ -186,12 +185,8 @@ absl::Status ExpandRepeats(v1::TopKRequest& request, int64_t rows) {
 
 }  // namespace
 
-bool CanHalve(const Piece<v1::VerifyRequest>& piece) {
-  return wire::Decode(piece.request, piece.logits, piece.region)->call.chains > 1;
-}
-
-Halves<v1::SampleRequest> Halve(Piece<v1::SampleRequest> whole) {
-  const int64_t total = whole.logits.rows;
+Halves<v1::SampleRequest> Halve(Piece<v1::SampleRequest>&& whole, const LogitdSampleCall& call) {
+  const int64_t total = call.logits.rows;
   return Cut(std::move(whole), total, total / 2, [](auto& request, Range rows, Range positions) {
     Trim(request.mutable_shaping(), rows, positions);
     Trim(request.mutable_seeding(), rows);
@@ -200,15 +195,15 @@ Halves<v1::SampleRequest> Halve(Piece<v1::SampleRequest> whole) {
   });
 }
 
-Halves<v1::FilterRequest> Halve(Piece<v1::FilterRequest> whole) {
-  const int64_t total = whole.logits.rows;
+Halves<v1::FilterRequest> Halve(Piece<v1::FilterRequest>&& whole, const LogitdFilterCall& call) {
+  const int64_t total = call.logits.rows;
   return Cut(std::move(whole), total, total / 2, [](auto& request, Range rows, Range positions) {
     Trim(request.mutable_shaping(), rows, positions);
   });
 }
 
-Halves<v1::TopKRequest> Halve(Piece<v1::TopKRequest> whole) {
-  const int64_t total = whole.logits.rows;
+Halves<v1::TopKRequest> Halve(Piece<v1::TopKRequest>&& whole, const LogitdTopKCall& call) {
+  const int64_t total = call.scores.rows;
   if (absl::Status status = ExpandRepeats(whole.request, total); !status.ok()) return status;
   return Cut(std::move(whole), total, total / 2, [](auto& request, Range rows, Range /*same*/) {
     Trim(request.mutable_k(), rows);
@@ -217,9 +212,7 @@ Halves<v1::TopKRequest> Halve(Piece<v1::TopKRequest> whole) {
   });
 }
 
-Halves<v1::VerifyRequest> Halve(Piece<v1::VerifyRequest> whole) {
-  const auto decoded = wire::Decode(whole.request, whole.logits, whole.region);
-  const LogitdVerifyCall& call = decoded->call;
+Halves<v1::VerifyRequest> Halve(Piece<v1::VerifyRequest>&& whole, const LogitdVerifyCall& call) {
   int64_t middle = 0;
   int64_t needed = 0;
   for (int64_t chain = 0; chain < call.chains; ++chain) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "kernels/api/call.h"
 #include "logitd/v1/sampler.pb.h"
 #include "proto/wire/tensor.h"
 
@@ -21,17 +22,10 @@ struct Piece {
 template <typename Request>
 using Halves = absl::StatusOr<std::array<Piece<Request>, 2>>;
 
-// Whether it has several rows or chains. The piece must have passed wire::Decode.
-template <typename Request>
-bool CanHalve(const Piece<Request>& piece) {
-  return piece.logits.rows > 1;
-}
-bool CanHalve(const Piece<v1::VerifyRequest>& piece);
-
-// The piece must have passed wire::Decode. OUT_OF_RANGE if it is a single row or chain.
-Halves<v1::SampleRequest> Halve(Piece<v1::SampleRequest> whole);
-Halves<v1::FilterRequest> Halve(Piece<v1::FilterRequest> whole);
-Halves<v1::TopKRequest> Halve(Piece<v1::TopKRequest> whole);
-Halves<v1::VerifyRequest> Halve(Piece<v1::VerifyRequest> whole);
+// `call` is what wire::Decode makes of the piece. OUT_OF_RANGE if it is a single row or chain.
+Halves<v1::SampleRequest> Halve(Piece<v1::SampleRequest>&& whole, const LogitdSampleCall& call);
+Halves<v1::FilterRequest> Halve(Piece<v1::FilterRequest>&& whole, const LogitdFilterCall& call);
+Halves<v1::TopKRequest> Halve(Piece<v1::TopKRequest>&& whole, const LogitdTopKCall& call);
+Halves<v1::VerifyRequest> Halve(Piece<v1::VerifyRequest>&& whole, const LogitdVerifyCall& call);
 
 }  // namespace logitd::client
