@@ -13,6 +13,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 
 namespace logitd::wire {
 
@@ -30,7 +31,10 @@ inline absl::StatusOr<std::string> ReadSecret(const std::string& path) {
 
 inline absl::StatusOr<std::string> ReadPem(const std::string& path) {
   absl::StatusOr<std::string> text = ReadSecret(path);
-  if (!text.ok() || absl::StrContains(*text, "-----BEGIN ")) return text;
+  if (!text.ok()) return text;
+  // TLS libraries take no lone CR for a line's end.
+  absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &*text);
+  if (absl::StrContains(*text, "-----BEGIN ")) return text;
   return absl::InvalidArgumentError(absl::StrCat(path, " is not a PEM file"));
 }
 

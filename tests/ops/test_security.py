@@ -13,6 +13,7 @@ from processes import DEFAULTS, LOGITD, ROOT, Server, logitctl, run
 import logitd
 
 TOKEN = "a-token-for-this-test"
+PEM_SUFFIXES = (".crt", ".key")
 SERVER_TLS = {"tls_cert": "server.crt", "tls_key": "server.key"}
 RIGHT = {
     "tls_ca": "server.crt",
@@ -95,6 +96,19 @@ def call(request):
 
 def test_the_right_credentials_are_served(server, call):
     assert call(server.address, RIGHT) == "ok"
+
+
+@pytest.mark.parametrize("client", [by_python, by_logitctl])
+@pytest.mark.parametrize("line_end", [b"\r", b"\r\n"])
+def test_pem_files_may_have_any_line_end(tmp_path, client, line_end):
+    def rewritten(settings):
+        paths = {flag: Path(name) for flag, name in settings.items() if name.endswith(PEM_SUFFIXES)}
+        for path in paths.values():
+            (tmp_path / path).write_bytes(path.read_bytes().replace(b"\n", line_end))
+        return settings | {flag: tmp_path / path for flag, path in paths.items()}
+
+    with Server(*flags(rewritten(SERVER_TLS | {"tls_client_ca": "client.crt"}))) as running:
+        assert client(running.address, rewritten(RIGHT)) == "ok"
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def _read_pem(path: str | os.PathLike[str] | None) -> bytes | None:
         return None
     if b"-----BEGIN " not in (text := _read(path)):
         raise InvalidArgumentError(f"{path} is not a PEM file")
-    return text
+    return re.sub(b"\r\n?", b"\n", text)  # TLS libraries take no lone CR for a line's end.
 
 
 def _for_grpc(given: Credentials) -> grpc.ChannelCredentials:
