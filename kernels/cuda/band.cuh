@@ -42,12 +42,13 @@ __device__ __forceinline__ FineHistogram::Crossing CountRow(const Row& row, uint
   const FineHistogram histogram;
   Mail::AwaitTeam();
   float highest = -rules::kInfinity;
+  const Summaries summaries(row);
   ForEachTile<Format>(row, [&](int tile, Chunk(&chunks)[kTileSlots]) {
 #pragma unroll
     for (int i = 0; i < kTileSlots; ++i) {
       if (OwnChunk(row, tile, i) < row.end) FineBins<Format>::Count(chunks[i]);
     }
-    highest = MaxOrNan(highest, Summaries::Add<Format>(tile, chunks));
+    highest = MaxOrNan(highest, summaries.Add<Format>(tile, chunks));
   });
   if (EdgeIndex() < row.own_edges) [[unlikely]] {
     const Entry edge = own_edge.Get(row);

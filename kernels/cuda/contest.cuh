@@ -24,14 +24,18 @@ class Contest {
   // The noise is the plan's, for this purpose and draw.
   __device__ Contest(const Row& row, float floor, Estimator estimator,
                      rules::Purpose purpose = rules::Purpose::kSample, int32_t draw = 0)
-      : row_(row), floor_(floor), estimator_(estimator), purpose_(purpose), draw_(draw) {}
+      : row_(row),
+        summaries_(row),
+        floor_(floor),
+        estimator_(estimator),
+        purpose_(purpose),
+        draw_(draw) {}
 
-  // Does what needs no scores, and gives the plan its noise. Only some warps call make_noise().
-  template <typename MakeNoise>
-  __device__ __forceinline__ void RollAhead(MakeNoise make_noise) {
+  // Does what needs no scores, and gives the plan its noise.
+  __device__ __forceinline__ void RollAhead(const rules::Coordinates& coordinates) {
     const int32_t pairs = Pairs(row_.begin);
     if (WarpId() * 32 >= pairs) return;
-    const rules::Noise noise = make_noise();
+    const rules::Noise noise(coordinates);
     if (Thread() == 0) Shared().plan.noise = noise;
     ForThreads(pairs, [&](int32_t i) {
       const Values<Least, 2> least = Roll(noise, row_.begin, i);
@@ -50,7 +54,6 @@ class Contest {
   // needs the whole team. Costs the list its contents.
   template <bool kIsRolledAhead = false, typename Visit>
   __device__ __forceinline__ float Run(float reached, Visit visit) const {
-    const uint32_t reaching = kIsRolledAhead ? ~0U : Summaries::Reaching(floor_);
     if (kIsRolledAhead) {
 #pragma unroll
       for (int odd = 0; odd < 2; ++odd) {
@@ -66,7 +69,7 @@ class Contest {
       if (Thread() == 0) Shared().contest.contenders = (has_head ? 1 : 0) + (has_tail ? 1 : 0);
 
       // Bound the winner's key, unless so few chunks reach the floor that all can be tried.
-      uint32_t slots = reaching & OwnSlots(row_, first);
+      uint32_t slots = kIsRolledAhead ? OwnSlots(row_, first) : summaries_.Reaching(first, floor_);
       bool is_rolled = true;
       if (!kIsRolledAhead || !IsProbedAhead()) {
         is_rolled = __syncthreads_count(slots != 0) > kFewContenders || kIsRolledAhead;
@@ -75,7 +78,9 @@ class Contest {
       if (is_rolled) {
         reached = HighestOf(is_ahead ? Crew::OfTeam() : Crew::OfBlock(), reached);
         // Such a key settles nothing.
-        slots = kIsRolledAhead && !rules::IsFinite(reached) ? 0 : Sift(slots, KeyToRival(reached));
+        slots = kIsRolledAhead && !rules::IsFinite(reached)
+                    ? 0
+                    : Sift(first, slots, KeyToRival(reached));
       }
 
       // Contenders are chunks, counted from the one before the stretch. The tokens before and after
@@ -171,8 +176,7 @@ class Contest {
       for (int odd = 0; odd < 2; ++odd) {
         const Least least = pair.of[odd];
         const int32_t token = LuckiestOf(first, 2 * i + odd, least);
-        const float summary =
-            Summaries::Of(row_, max((token - row_.head) >> Format::kChunkBits, first));
+        const float summary = summaries_.Of(max((token - row_.head) >> Format::kChunkBits, first));
         const float bound = estimator_.Bound(summary) + least.Boost();
         if (summary >= floor_ && bound > best_bound) {
           best_bound = bound;
@@ -187,7 +191,7 @@ class Contest {
   }
 
   // Of this thread's slots, those whose chunks may have a key of `needed`.
-  __device__ __forceinline__ uint32_t Sift(uint32_t slots, float needed) const {
+  __device__ __forceinline__ uint32_t Sift(int32_t first, uint32_t slots, float needed) const {
     // Rounding is monotonic, so a sum that reaches the mark still does when both are in bf16.
     const float mark = fmaxf(estimator_.ScoreAt(KeyToRival(needed)), Bf16::kLowest);
     const float rounded_mark = __bfloat162float(__float2bfloat16_rd(mark));
@@ -195,18 +199,11 @@ class Contest {
     const int32_t offset = FirstToken<Format>(row_, Thread());
     const int first_column = offset >> rules::kGroupBits;
     const int last_column = (offset + Format::kPerChunk - 1) >> rules::kGroupBits;
-    return BitsWhere<2 * kTileSlots>(slots, [&](int slot) {
-      Chunk lifted;
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const int tile = slot / kTileSlots + i;
-        const uint2 own = Summaries::Packed(tile);
-        const uint2 first = LiftsOf(tile)[first_column];
-        const uint2 last = LiftsOf(tile)[last_column];
-        lifted.words[2 * i] = Bf16::AddPairs(own.x, Bf16::MaxPair(first.x, last.x));
-        lifted.words[2 * i + 1] = Bf16::AddPairs(own.y, Bf16::MaxPair(first.y, last.y));
-      }
-      return Bf16::AtLeast(lifted, rounded_mark);
+    return summaries_.Reaching(first, slots, rounded_mark, [&](int tile, uint2 summaries) {
+      const uint2 own = LiftsOf(tile)[first_column];
+      const uint2 next = LiftsOf(tile)[last_column];
+      return uint2{Bf16::AddPairs(summaries.x, Bf16::MaxPair(own.x, next.x)),
+                   Bf16::AddPairs(summaries.y, Bf16::MaxPair(own.y, next.y))};
     });
   }
 
@@ -249,6 +246,7 @@ class Contest {
   }
 
   const Row& row_;
+  Summaries summaries_;
   float floor_;
   Estimator estimator_;
   rules::Purpose purpose_;

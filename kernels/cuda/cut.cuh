@@ -26,7 +26,7 @@ struct Cut {
 };
 
 __device__ __forceinline__ bool Outranks(Entry entry, Entry other) {
-  return (entry.score > other.score) | ((entry.score == other.score) & (entry.token < other.token));
+  return entry.score > other.score || (entry.score == other.score && entry.token < other.token);
 }
 
 // Threads that share the comparisons of one entry of the shortlist.

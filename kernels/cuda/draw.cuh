@@ -68,10 +68,11 @@ __device__ __forceinline__ float RoughKey(const Odds& odds, Dice dice, Entry ent
          LeastAround(noise, entry.token).Gumbel(noise, entry.token);
 }
 
-// Calls visit(key, entry) for this member's tokens at or above `floor` that can rival `reached`.
+// Calls visit(key, entry) for this member's tokens at or above `floor` that can rival `reached`
+// and the best of the row, and returns a key that all the others fall short of.
 template <typename Format, typename Odds, typename Visit>
-__device__ __forceinline__ void ForContenders(Source<Format> source, float floor, float reached,
-                                              Odds odds, Dice dice, Visit visit) {
+__device__ __forceinline__ float ForContenders(Source<Format> source, float floor, float reached,
+                                               Odds odds, Dice dice, Visit visit) {
   const FromHighest<Odds> estimator{odds, dice.Scale()};
   const auto try_alone = [&](int32_t token, const float(&score)[1]) {
     if (!(score[0] >= floor)) return;
@@ -83,28 +84,24 @@ __device__ __forceinline__ void ForContenders(Source<Format> source, float floor
   if (source.IsListed()) {
     ForThreads(source.listed,
                [&](int32_t i) { try_alone(Shared().list[i].token, {Shared().list[i].score}); });
-    return;
+    return reached;
   }
   const Row& row = Shared().row;
   reached = Contest<Format, FromHighest<Odds>>(row, floor, estimator, dice.purpose, dice.draw)
                 .Run(reached, visit);
   VisitEdits(row.overlay, Thread(), try_alone);
+  return reached;
 }
 
-struct Estimate {
-  Winner winner;  // Token -1 if it is too close to call.
-  float best;
-};
-
+// This thread's part of a draw.
 template <typename Format, typename Odds>
-__device__ __forceinline__ Estimate EstimateWinner(Source<Format> source, float floor, Odds odds,
-                                                   Dice dice) {
-  Leaders leaders;
-  ForContenders(source, floor, Odds::kLikelyKey, odds, dice,
-                [&](float key, Entry entry) { leaders.Enter(key, entry); });
-  leaders = leaders.OfCrew(source.crew());
-  const bool is_settled = leaders.IsSettled() && leaders.best >= Odds::kLikelyKey;
-  return {{is_settled ? leaders.first.token : -1, leaders.first.score}, leaders.best};
+__device__ __forceinline__ Leaders Estimate(Source<Format> source, float floor, Odds odds,
+                                            Dice dice) {
+  Leaders own;
+  const float reached = ForContenders(source, floor, Odds::kLikelyKey, odds, dice,
+                                      [&](float key, Entry entry) { own.Enter(key, entry); });
+  own.AllowFor(reached);
+  return own;
 }
 
 template <typename Odds>
@@ -137,8 +134,8 @@ __device__ __noinline__ Winner DrawExactly(Source<Format> source, float floor, f
 // contents.
 template <typename Format, typename Odds>
 __device__ __noinline__ Winner Draw(Source<Format> source, float floor, Odds odds, Dice dice) {
-  const auto [winner, best] = EstimateWinner(source, floor, odds, dice);
-  return winner.token >= 0 ? winner : DrawExactly(source, floor, best, odds, dice);
+  const Leaders leaders = Estimate(source, floor, odds, dice).OfCrew(source.crew());
+  return leaders.IsSettled() ? leaders.first : DrawExactly(source, floor, leaders.best, odds, dice);
 }
 
 // The lowest token that has the highest score.

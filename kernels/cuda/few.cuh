@@ -95,8 +95,7 @@ __device__ __forceinline__ Finished FinishFew(int32_t count, float floor, float 
       for_own([&](int j, int i, bool exists) {
         if (exists && scores[j] >= finished.cut) leaders.Enter(keys[i], shared.list[i]);
       });
-      leaders = leaders.OfWarp();
-      if (leaders.IsSettled()) finished.winner = leaders.first;
+      finished.winner = leaders.OfWarp().Winner();
     }
   }
   return Share(Thread() == 0, finished);

@@ -45,9 +45,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     FilterKernel(const __grid_constant__ FilterJob job) {
   OpenBlock();
   const Slot slot = SlotOfRow(job.batch);
-  const Overview overview =
-      ReadAndPlan<Format, Use::kCut>(job.batch, job.fields, slot, StartRow<Format>(job.batch, slot),
-                                     [](const Plan&) { return true; });
+  const Overview overview = ReadAndPlan<Format, Use::kCut>(
+      job.batch, job.fields, slot, StartRow<Format, /*kStaggers=*/true>(job.batch, slot),
+      [](const Plan&) { return true; });
   const int32_t status = StatusOf(Shared().plan.valid, overview.highest);
   if (IsWriter()) job.statuses[SlotIndex(job.batch)] = status;
   float cut = NAN;

@@ -45,7 +45,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
 cudaError_t LaunchMask(const FilterJob& job, cudaStream_t stream) {
   return WithFormat(job.batch.logits.dtype, [&]<typename Format>(Format) {
-    return GridOf<MaskKernel<Format>>(offsetof(Workspace, shortlist)).LaunchBatch(job, stream);
+    return GridOf<MaskKernel<Format>>(offsetof(Workspace, shortlist))
+        .LaunchBatch(job, stream, kLargeTeamBytesIfQuiet);
   });
 }
 

@@ -108,7 +108,7 @@ class Writer {
   }
 
   __device__ bool MayKeep(int32_t chunk, float cut) const {
-    return Summaries::Of(row_, chunk) >= cut;
+    return Summaries(row_).Of(chunk) >= cut;
   }
 
   // Clears an output that is aligned differently, and so is not the input, in chunks of its own.
@@ -149,15 +149,16 @@ class Writer {
   // Only chunks that may hold a kept token are read again.
   __device__ __forceinline__ void WriteChunks(float cut) const {
     if (!is_aligned_) ClearUnalignedChunks();
+    const Summaries summaries(row_);
 #pragma unroll 1
     for (int tile = 0; OwnChunk(row_, tile) < row_.end; ++tile) {
-      const auto summaries = Summaries::OfTile(tile);
+      const auto of_tile = summaries.OfTile(tile);
       bool may_keep[kTileSlots];
       uint4 logits[kTileSlots];
 #pragma unroll
       for (int i = 0; i < kTileSlots; ++i) {
         const int32_t id = OwnChunk(row_, tile, i);
-        may_keep[i] = summaries.of[i] >= cut && id < row_.end;
+        may_keep[i] = of_tile.of[i] >= cut && id < row_.end;
         if (may_keep[i]) logits[i] = __ldg(row_.chunks + id);
         if (!may_keep[i] && is_aligned_ && id < row_.end)
           OutputChunk(id) = ChunkOf(Format::kMinusInfinity);

@@ -8,9 +8,8 @@ namespace {
 constexpr int kFirstPtxWithClusters = 90;
 
 int TeamSize(const Shape& shape, int blocks, int largest_teams) {
-  if (shape.rows <= largest_teams && shape.row_bytes / kMaxTeam >= kMinBytesPerBlockOfLargeTeam) {
-    return kMaxTeam;
-  }
+  if (shape.row_bytes <= kMaxBytesWithoutTeam) return 1;
+  if (shape.rows <= largest_teams && shape.row_bytes > shape.large_team_bytes) return kMaxTeam;
   int team = kPortableTeam;
   // Beyond one block a multiprocessor, the members' common work costs more than they save.
   while (team > 1 && (shape.rows * team > blocks || shape.row_bytes / team < kMinBytesPerBlock)) {

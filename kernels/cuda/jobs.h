@@ -67,6 +67,7 @@ struct Batch {
 };
 
 struct Fields {
+  bool has_arrays = false;    // If not, the host has seen every value, and checked it.
   LogitdInteger of[kFields];  // NOLINT(modernize-avoid-c-arrays): device code indexes it.
 };
 

@@ -30,10 +30,14 @@ inline constexpr float kLikelyShortfall = 3;
 
 // rules::Exponential, within a relative 1e-5.
 __device__ __forceinline__ float RoughExponential(uint64_t bits) {
-  const auto uniform = [](uint64_t x) { return static_cast<float>((x >> 11) | 1) * 0x1p-53F; };
-  const float u = uniform(bits);
-  const float series = u * fmaf(u, fmaf(u, fmaf(u, 0.25F, 1.0F / 3), 0.5F), 1.0F);
-  return u < 0x1p-5F ? series : -static_cast<float>(rules::kLn2) * RoughLog2(uniform(~bits));
+  // A float holds the nearer of u and 1 - u the more precisely.
+  const bool is_high = static_cast<int64_t>(bits) < 0;
+  const uint64_t folded = is_high ? ~bits : bits;
+  const float nearer = fmaf(static_cast<float>(static_cast<uint32_t>(folded >> 32)), 0x1p-32F,
+                            static_cast<float>(static_cast<uint32_t>(folded) >> 11 | 1) * 0x1p-53F);
+  const float series = nearer * fmaf(nearer, fmaf(nearer, fmaf(nearer, 0.25F, 1.0F / 3), 0.5F), 1);
+  const float logarithm = RoughLog2(is_high ? nearer : 1 - nearer);
+  return bits >> 59 == 0 ? series : -static_cast<float>(rules::kLn2) * logarithm;
 }
 
 // The least E of a noise group, and whose it is.
@@ -86,6 +90,15 @@ struct Leaders {
     best = fmaxf(best, key);
   }
 
+  // For a search that left out the tokens which cannot rival a key. NaN and +inf settle nothing.
+  __device__ void AllowFor(float reached) {
+    second = fmaxf(second, reached < rules::kInfinity ? KeyToRival(reached) : rules::kInfinity);
+  }
+
+  __device__ void DropBelow(float cut) {
+    if (first.score < cut) best = -rules::kInfinity;
+  }
+
   __device__ Leaders OfWarp() const { return From(Ordered().OfWarp()); }
 
   __device__ __forceinline__ Leaders OfCrew(Crew crew) const {
@@ -104,6 +117,9 @@ struct Leaders {
   __device__ bool IsSettled() const {
     return second <= KeyToRival(best) && best > -rules::kInfinity;
   }
+
+  // Token -1 if that is too close to call.
+  __device__ Entry Winner() const { return {IsSettled() ? first.token : -1, first.score}; }
 };
 
 }  // namespace logitd::cuda

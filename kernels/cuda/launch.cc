@@ -31,16 +31,6 @@ LogitdInteger AsInteger(const LogitdReal& real) {
           .indirect = real.indirect};
 }
 
-// In the order of Field.
-Fields FieldsOf(const LogitdShaping& shaping, const LogitdSeeding& seeding = {},
-                const LogitdDetails& details = {}, const LogitdInteger& n = {.value = 1}) {
-  return {{AsInteger(shaping.temperature), AsInteger(shaping.top_p), AsInteger(shaping.min_p),
-           shaping.top_k, shaping.order, AsInteger(shaping.repetition_penalty),
-           AsInteger(shaping.frequency_penalty), AsInteger(shaping.presence_penalty), seeding.seed,
-           seeding.offset, seeding.stream, n, details.logprobs, details.logprob_mode,
-           details.entropy, details.kept_cap}};
-}
-
 // Whether all other fields are the request's, and so known to the host and checked by it.
 bool VariesOnlyIn(const Fields& fields, std::initializer_list<Field> free) {
   for (int field = 0; field < kFields; ++field) {
@@ -48,6 +38,19 @@ bool VariesOnlyIn(const Fields& fields, std::initializer_list<Field> free) {
     if (!is_free && fields.of[field].rows.data != nullptr) return false;
   }
   return true;
+}
+
+// In the order of Field.
+Fields FieldsOf(const LogitdShaping& shaping, const LogitdSeeding& seeding = {},
+                const LogitdDetails& details = {}, const LogitdInteger& n = {.value = 1}) {
+  Fields fields{.of = {AsInteger(shaping.temperature), AsInteger(shaping.top_p),
+                       AsInteger(shaping.min_p), shaping.top_k, shaping.order,
+                       AsInteger(shaping.repetition_penalty), AsInteger(shaping.frequency_penalty),
+                       AsInteger(shaping.presence_penalty), seeding.seed, seeding.offset,
+                       seeding.stream, n, details.logprobs, details.logprob_mode, details.entropy,
+                       details.kept_cap}};
+  fields.has_arrays = !VariesOnlyIn(fields, {});
+  return fields;
 }
 
 bool Truncates(const LogitdShaping& shaping, int32_t vocabulary) {
@@ -193,7 +196,7 @@ cudaError_t Launch(const LogitdFilterCall& call, void* scratch, cudaStream_t str
                 .output_stride = call.output_stride,
                 .statuses = call.statuses};
   const bool only_masks = !job.processed && !rules::HasEdits(call.shaping) &&
-                          VariesOnlyIn(job.fields, {}) && !IsAlwaysGreedy(call.shaping) &&
+                          !job.fields.has_arrays && !IsAlwaysGreedy(call.shaping) &&
                           !Truncates(call.shaping, job.batch.vocabulary);
   return ScheduleOf(call).Run(job, only_masks ? LaunchMask : LaunchFilter, scratch, stream);
 }

@@ -10,6 +10,27 @@
 
 namespace logitd::cuda {
 
+// Puts this member's entries after each other member's own, or only the leader's, and returns how
+// many it is to get itself. Lane i says how many member i claimed; all of them must fit.
+template <typename T>
+__device__ __forceinline__ int32_t SendToTeam(const Parcel& parcel, T* entries, int32_t by_lane,
+                                              bool to_leader = false) {
+  const int self = Team::Rank();
+  const int32_t own = __shfl_sync(kAllLanes, by_lane, self);
+  const int32_t earlier = WarpReduce<Add>(LaneId() < self ? by_lane : 0);
+  const int recipient_bits = to_leader ? 0 : BitWidth(Team::Size() - 1);
+  const int rank = Thread() & ((1 << recipient_bits) - 1);
+  const int32_t theirs = __shfl_sync(kAllLanes, by_lane, rank);
+  T* to = entries + earlier + (rank > self ? theirs : 0);
+  if (rank != self) {
+#pragma unroll 1
+    for (int32_t i = Thread() >> recipient_bits; i < own; i += kThreads >> recipient_bits) {
+      parcel.Send(rank, to + i, entries[i]);
+    }
+  }
+  return WarpReduce<Add>(by_lane) - own;
+}
+
 // The list or a shorter one, while a pass fills it.
 struct Roster {
   Entry* entries;
@@ -19,9 +40,6 @@ struct Roster {
   static __device__ Roster OfList() { return {Shared().list, kListCapacity, Shared().claimed}; }
   static __device__ Roster OfShortlist() {
     return {Shared().shortlist, kShortlistCapacity, Shared().claimed + 1};
-  }
-  static __device__ Roster OfCloseCalls() {
-    return {Shared().close_calls, kMaxCloseCalls, Shared().claimed + 1};
   }
 
   // Appends the tokens that pass the test, in no fixed order.
@@ -40,31 +58,11 @@ struct Roster {
     }
   }
 
-  // Puts this member's entries after each other member's own, or only the leader's, and returns how
-  // many it is to get itself. Lane i says how many member i claimed; all of them must fit.
-  __device__ __forceinline__ int32_t Send(const Parcel& parcel, int32_t by_lane,
-                                          bool to_leader = false) const {
-    const int self = Team::Rank();
-    const int32_t own = __shfl_sync(kAllLanes, by_lane, self);
-    const int32_t earlier = WarpReduce<Add>(LaneId() < self ? by_lane : 0);
-    const int recipient_bits = to_leader ? 0 : BitWidth(Team::Size() - 1);
-    const int rank = Thread() & ((1 << recipient_bits) - 1);
-    const int32_t theirs = __shfl_sync(kAllLanes, by_lane, rank);
-    Entry* to = entries + earlier + (rank > self ? theirs : 0);
-    if (rank != self) {
-#pragma unroll 1
-      for (int32_t i = Thread() >> recipient_bits; i < own; i += kThreads >> recipient_bits) {
-        parcel.Send(rank, to + i, entries[i]);
-      }
-    }
-    return WarpReduce<Add>(by_lane) - own;
-  }
-
   // Gives every member all the entries.
   __device__ __forceinline__ void Gather(int32_t by_lane) const {
     if (Team::Size() == 1) return;
     const Parcel parcel;
-    parcel.Receive(Send(parcel, by_lane) * sizeof(Entry));
+    parcel.Receive(SendToTeam(parcel, entries, by_lane) * sizeof(Entry));
   }
 };
 

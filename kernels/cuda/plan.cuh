@@ -40,9 +40,8 @@ __device__ __forceinline__ Counting CountingFor(const rules::Filters& filters, i
              : Counting::kNone;
 }
 
-// Gives the row its overlay, and fills in the plan's fields. Returns whether any came from memory,
-// where the host has not checked it.
-__device__ __forceinline__ bool OpenPlan(const Batch& batch, const Fields& fields, const Slot& slot,
+// Gives the row its overlay, and fills in the plan's fields.
+__device__ __forceinline__ void OpenPlan(const Batch& batch, const Fields& fields, const Slot& slot,
                                          Row& row) {
   static_assert(kFields == kWarps);
   Plan& plan = Shared().plan;
@@ -55,7 +54,7 @@ __device__ __forceinline__ bool OpenPlan(const Batch& batch, const Fields& field
     plan.is_own[warp] = is_own;
     if (warp == 0) plan.valid = row.overlay.mask.valid;
   }
-  return __syncthreads_or(fields.of[warp].rows.data != nullptr) != 0;
+  __syncthreads();
 }
 
 // Follows OpenPlan. The plan is whole after the next barrier.
@@ -67,8 +66,9 @@ __device__ __forceinline__ void CompletePlan(const Slot& slot, const Row& row, b
   Plan& plan = Shared().plan;
   const rules::Filters filters = plan.Filters();
   if (warp == kWarps - 1) {
-    plan.noise = NoiseOf(slot, plan.fields[kSeed], plan.fields[kOffset], plan.fields[kStream],
-                         plan.is_own[kSeed], plan.is_own[kStream]);
+    plan.noise =
+        rules::Noise(CoordinatesOf(slot, plan.fields[kSeed], plan.fields[kOffset],
+                                   plan.fields[kStream], plan.is_own[kSeed], plan.is_own[kStream]));
   } else if (warp == kWarps - 2) {
     plan.draw_scale = rules::Scale(filters.IsGreedy() ? 1 : filters.temperature);
   } else if (warp == kWarps - 3) {
@@ -91,8 +91,8 @@ __device__ __forceinline__ void CompletePlan(const Slot& slot, const Row& row, b
 template <typename Format, Use kUse, typename IsValid>
 __device__ __forceinline__ Overview ReadAndPlan(const Batch& batch, const Fields& fields,
                                                 const Slot& slot, Row row, IsValid is_valid) {
-  const bool is_unchecked = OpenPlan(batch, fields, slot, row);
-  CompletePlan(slot, row, is_unchecked, is_valid);
+  OpenPlan(batch, fields, slot, row);
+  CompletePlan(slot, row, fields.has_arrays, is_valid);
   Mail::AwaitTeam();
   return ReadRow<Format>(row, CountingFor<Format, kUse>(Shared().plan.Filters(), row.length));
 }

@@ -66,26 +66,25 @@ struct FromZero {
   __device__ float Of(Entry entry) const { return Bound(entry.score); }
 };
 
-template <typename Format, typename MakeNoise>
+template <typename Format>
 __device__ __forceinline__ Outcome ReadAndDraw(const Row& row, float temperature,
-                                               MakeNoise make_noise) {
+                                               const rules::Coordinates& coordinates) {
   KeepRow(row);
   if (Thread() == kThreads - 1) Shared().plan.fields[kTemperature] = __float_as_int(temperature);
   const float rate = RoughRate(temperature);
   Contest<Format, FromZero> contest(row, rules::kLowest, {rate});
-  contest.RollAhead(make_noise);
+  contest.RollAhead(coordinates);
   Mail::AwaitTeam();
   float highest = OwnEdge<Format>(row).Get(row).score;
+  const Summaries summaries(row);
   ForEachTile<Format>(row, [&](int tile, Chunk(&chunks)[kTileSlots]) {
-    highest = MaxOrNan(highest, Summaries::Add<Format>(tile, chunks));
+    highest = MaxOrNan(highest, summaries.Add<Format>(tile, chunks));
   });
   Leaders leaders;
   const float reached = contest.template Run</*kIsRolledAhead=*/true>(
       fmaf(highest, rate, -kLikelyShortfall),
       [&](float key, Entry entry) { leaders.Enter(key, entry); });
-  // Lower keys were ignored. NaN and +inf settle nothing.
-  leaders.second =
-      fmaxf(leaders.second, reached < rules::kInfinity ? KeyToRival(reached) : rules::kInfinity);
+  leaders.AllowFor(reached);
   leaders = leaders.OfCrew(Crew::OfTeam());
   if (leaders.IsSettled()) [[likely]]
     return {LOGITD_ROW_OK, leaders.first.token};
@@ -102,34 +101,44 @@ __device__ __forceinline__ Outcome ReadAndDraw(const Row& row, float temperature
               .token};
 }
 
-template <typename Format>
-__device__ __forceinline__ Outcome Sample(const SampleJob& job, const Slot& slot) {
-  Row row = StartRow<Format, /*kStaggers=*/true>(job.batch, slot);
+struct Parameters {
+  float temperature;
+  bool is_valid;
+  rules::Coordinates coordinates;
+};
 
-  // A lane fetches each parameter, so that they arrive together.
+// A lane fetches each, so that they arrive together.
+__device__ __forceinline__ Parameters Fetch(const Fields& fields, const Slot& slot) {
   constexpr int kTemperatureLane = 3;
   static_assert(kOffset == kSeed + 1 && kStream == kSeed + 2);
   const LogitdInteger& field =
-      job.fields.of[LaneId() < kTemperatureLane ? kSeed + LaneId() : kTemperature];
+      fields.of[LaneId() < kTemperatureLane ? kSeed + LaneId() : kTemperature];
   const int64_t value = rules::ValueFor(field, slot.owner);
-  const bool is_own = rules::HasOwn(field, slot.owner);
-  row.overlay.mask = rules::MaskFor(job.batch.bitmask, slot.row);
+  const uint32_t own_lanes = __ballot_sync(kAllLanes, rules::HasOwn(field, slot.owner));
+  const auto value_of = [&](Field of) { return __shfl_sync(kAllLanes, value, of - kSeed); };
+  const auto has_own = [&](Field of) { return (own_lanes >> (of - kSeed) & 1U) != 0; };
   const float temperature =
       __int_as_float(__shfl_sync(kAllLanes, static_cast<int32_t>(value), kTemperatureLane));
+  return {temperature, rules::Filters{.temperature = temperature}.Fault() == nullptr,
+          CoordinatesOf(slot, value_of(kSeed), value_of(kOffset), value_of(kStream), has_own(kSeed),
+                        has_own(kStream))};
+}
 
-  if (!row.overlay.mask.valid || rules::Filters{.temperature = temperature}.Fault() != nullptr)
-      [[unlikely]] {
+template <typename Format>
+__device__ __forceinline__ Outcome Sample(const SampleJob& job, const Slot& slot) {
+  Row row = StartRow<Format, /*kStaggers=*/true>(job.batch, slot);
+  const LogitdInteger* fields = job.fields.of;
+  Parameters parameters{
+      __int_as_float(static_cast<int32_t>(fields[kTemperature].value)), true,
+      CoordinatesOf(slot, fields[kSeed].value, fields[kOffset].value, fields[kStream].value)};
+  if (job.fields.has_arrays) parameters = Fetch(job.fields, slot);
+  row.overlay.mask = rules::MaskFor(job.batch.bitmask, slot.row);
+  if (!row.overlay.mask.valid || !parameters.is_valid) [[unlikely]] {
     WaitForAllCopies();
     return {LOGITD_ROW_INVALID};
   }
-  if (temperature == 0 || job.fields.of[kTopK].value == 1) return ReadGreedy<Format>(row);
-  return ReadAndDraw<Format>(row, temperature, [&] {
-    const auto value_of = [&](Field of) { return __shfl_sync(kAllLanes, value, of - kSeed); };
-    const uint32_t own_lanes = __ballot_sync(kAllLanes, is_own);
-    const auto has_own = [&](Field of) { return (own_lanes >> (of - kSeed) & 1U) != 0; };
-    return NoiseOf(slot, value_of(kSeed), value_of(kOffset), value_of(kStream), has_own(kSeed),
-                   has_own(kStream));
-  });
+  if (parameters.temperature == 0 || fields[kTopK].value == 1) return ReadGreedy<Format>(row);
+  return ReadAndDraw<Format>(row, parameters.temperature, parameters.coordinates);
 }
 
 template <typename Format>
@@ -145,7 +154,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
 cudaError_t LaunchUntruncatedSample(const SampleJob& job, cudaStream_t stream) {
   return WithFormat(job.batch.logits.dtype, [&]<typename Format>(Format) {
-    return GridOf<UntruncatedSampleKernel<Format>>(kBytesWithoutDraws).LaunchBatch(job, stream);
+    return GridOf<UntruncatedSampleKernel<Format>>(kBytesWithoutDraws)
+        .LaunchBatch(job, stream, kLargeTeamBytesIfQuiet);
   });
 }
 

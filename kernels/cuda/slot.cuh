@@ -71,13 +71,13 @@ __device__ __forceinline__ Slot OpenSlot(const Batch& batch) {
   return slot;
 }
 
-__device__ __forceinline__ rules::Noise NoiseOf(const Slot& slot, int64_t seed, int64_t offset,
-                                                int64_t stream, bool has_own_seed,
-                                                bool has_own_stream) {
-  return rules::Noise(
-      {.seed = static_cast<uint64_t>(seed),
-       .offset = static_cast<uint64_t>(offset) + slot.position,
-       .stream = rules::StreamOf(slot.owner, stream, has_own_stream, has_own_seed)});
+__device__ __forceinline__ rules::Coordinates CoordinatesOf(const Slot& slot, int64_t seed,
+                                                            int64_t offset, int64_t stream,
+                                                            bool has_own_seed = false,
+                                                            bool has_own_stream = false) {
+  return {.seed = static_cast<uint64_t>(seed),
+          .offset = static_cast<uint64_t>(offset) + slot.position,
+          .stream = rules::StreamOf(slot.owner, stream, has_own_stream, has_own_seed)};
 }
 
 // This team's part of the EditScratch.

@@ -63,13 +63,14 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, Counting counting = 
   Chunk peaks[kPeakChunks<Format>];
 #pragma unroll
   for (Chunk& peak : peaks) peak = ChunkOf(Format::kMinusInfinity);
+  const Summaries summaries(row);
   ForEachTile<Format>(row, [&](int tile, Chunk(&chunks)[kTileSlots]) {
 #pragma unroll
     for (int i = 0; i < kTileSlots; ++i) {
       if (kNanIsForbidden && isnan(Format::HighestOrNan(chunks[i]))) ForbidNans<Format>(chunks[i]);
       Format::Raise(peaks[i % kPeakChunks<Format>], chunks[i]);
     }
-    highest = MaxOrNan(highest, Summaries::Add<Format>(tile, chunks));
+    highest = MaxOrNan(highest, summaries.Add<Format>(tile, chunks));
     if (!counts) return;
 #pragma unroll
     for (const Chunk& chunk : chunks) FineBins<Format>::Count(chunk);

@@ -7,6 +7,7 @@
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/row.cuh"
+#include "kernels/cuda/start.cuh"
 #include "kernels/cuda/team.cuh"
 #include "kernels/cuda/tiles.cuh"
 #include "kernels/rules/arrays.h"
@@ -52,12 +53,16 @@ class TopKRow {
         MakeRow<Format>(RowData<Format>(call.scores, Team::Index()), static_cast<int32_t>(length));
     row_.overlay.flip = call.lowest_first ? Format::kSigns : 0;
     WaitForKernelAhead();
+    Stagger<Format>(call.scores.rows, row_.length);
     StartReading<Format>(row_);
     Mail::Open();
 
     if (sequence < 0) return;
     const rules::Selection selection = rules::SelectionFor(call, Team::Index(), sequence);
-    if (selection.Fault(call) != nullptr) return;
+    // The host has checked the request's values.
+    const bool has_arrays = call.k.rows.data != nullptr || call.lengths.data != nullptr ||
+                            call.threshold.rows != nullptr;
+    if (has_arrays && selection.Fault(call) != nullptr) return;
     is_valid_ = true;
     k_ = min(static_cast<int32_t>(selection.k), row_.length);
     if (selection.has_threshold) {
@@ -104,7 +109,7 @@ class TopKRow {
 
 inline Shape ShapeOf(const LogitdTopKCall& call) {
   const LogitdMatrix& scores = call.scores;
-  return {scores.rows, scores.columns * rules::ElementBytes(scores.dtype)};
+  return {scores.rows, scores.columns * rules::ElementBytes(scores.dtype), kLargeTeamBytesIfQuiet};
 }
 
 }  // namespace logitd::cuda

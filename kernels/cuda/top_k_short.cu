@@ -21,60 +21,107 @@ namespace {
 // The lowest score whose order key is higher; NaN above +inf.
 __device__ __forceinline__ float ScoreAbove(uint32_t key) { return rules::FromOrderKey(key + 1); }
 
-// Lists this member's tokens above the band, and those in it as close calls. The chunks that hold
-// any are read again a few at a time, so that one claim serves them all.
-template <typename Format, typename Narrower, typename FloorFrom, typename SureFrom>
-__device__ __forceinline__ void ListFrom(const Row& row, uint32_t reaching, Narrower narrow,
-                                         FloorFrom floor_from, SureFrom sure_from) {
-  constexpr int kSlotTokens = kThreads * Format::kPerChunk;
-  Workspace& shared = Shared();
-  const auto append = [&](uint32_t sure, uint32_t close, auto token_of) {
+// Lists this member's tokens from floor_from(token) up: those from sure_from(token) up as chosen,
+// and the others as close calls. One claim serves a tile's worth of chunks.
+template <typename Format, typename FloorFrom, typename SureFrom>
+struct Lister {
+  static constexpr int kSlotTokens = kThreads * Format::kPerChunk;
+
+  const Row& row;
+  FloorFrom floor_from;
+  SureFrom sure_from;
+
+  // A slice of one tile is still where it landed.
+  __device__ __forceinline__ void FromLanding() const {
+    Chunk chunks[kTileSlots];
+#pragma unroll
+    for (int i = 0; i < kTileSlots; ++i) chunks[i] = InList()[i];
+    __syncthreads();
+    const int32_t own_token = FirstToken<Format>(row, row.begin + Thread());
+    FromChunks(chunks, __popc(OwnSlots(row, row.begin)),
+               [&](int i) { return own_token + i * kSlotTokens; });
+    FromEdge();
+  }
+
+  // slots_of(first) has at least those of that stretch which hold such tokens.
+  template <typename SlotsOf>
+  __device__ __forceinline__ void FromRow(SlotsOf slots_of) const {
+#pragma unroll 1
+    for (int32_t first = row.begin; first < row.end; first += kStretchChunks) {
+      const uint4* own = row.chunks + first + Thread();
+      const int32_t own_token = FirstToken<Format>(row, first + Thread());
+#pragma unroll 1
+      for (uint32_t slots = slots_of(first); slots != 0;) {
+        const int count = __popc(slots);
+        uint32_t taken = 0;  // A byte for each chunk's slot.
+        Chunk chunks[kTileSlots];
+#pragma unroll
+        for (int i = 0; i < kTileSlots; ++i) {
+          const int slot = TakeBit(slots);
+          if (slot >= 0) chunks[i] = rules::BitCast<Chunk>(__ldg(own + slot * kThreads));
+          taken += static_cast<uint32_t>(slot) << (8 * i);
+        }
+        FromChunks(chunks, count, [&](int i) {
+          return own_token + static_cast<int32_t>(taken >> (8 * i) & 31) * kSlotTokens;
+        });
+      }
+    }
+    FromEdge();
+  }
+
+  // Of the first `count`.
+  template <typename FirstTokenOf>
+  __device__ __forceinline__ void FromChunks(Chunk (&chunks)[kTileSlots], int count,
+                                             FirstTokenOf first_token_of) const {
+    ApplyOverlay<Format>({.flip = row.overlay.flip}, 0, chunks);
+    uint32_t sure = 0;
+    uint32_t reached = 0;
+#pragma unroll
+    for (int i = 0; i < kTileSlots; ++i) {
+      const int shift = i * Format::kPerChunk;
+      sure |= Format::AtLeast(chunks[i], sure_from(first_token_of(i))) << shift;
+      reached |= Format::AtLeast(chunks[i], floor_from(first_token_of(i))) << shift;
+    }
+    const uint32_t real = __funnelshift_lc(~0U, 0, count * Format::kPerChunk);
+    Append(sure & real, reached & ~sure & real, [&](int bit) {
+      return first_token_of(bit >> Format::kChunkBits) + (bit & (Format::kPerChunk - 1));
+    });
+  }
+
+  __device__ __forceinline__ void FromEdge() const {
+    if (EdgeIndex() >= row.own_edges) [[likely]]
+      return;
+    const Entry edge = Shared().edges[EdgeIndex()];
+    const bool is_sure = edge.score >= sure_from(edge.token);
+    Append(is_sure, !is_sure && edge.score >= floor_from(edge.token),
+           [&](int /*bit*/) { return edge.token; });
+  }
+
+  template <typename TokenOf>
+  __device__ __forceinline__ void Append(uint32_t sure, uint32_t close, TokenOf token_of) const {
+    Workspace& shared = Shared();
     int32_t place = sure != 0 ? ClaimPlaces(shared.claimed, __popc(sure)) : 0;
     int32_t close_place = close != 0 ? ClaimPlaces(shared.claimed + 1, __popc(close)) : 0;
     // Only a row that has changed overflows.
     if (place + __popc(sure) > kListCapacity || close_place + __popc(close) > kMaxCloseCalls)
       return;
+    // The first close call's score comes while the chosen are listed.
+    const auto next_close = [&] {
+      return close != 0 ? Lookup<Format>(row, token_of(TakeBit(close))) : Lookup<Format>();
+    };
+    Lookup<Format> call = next_close();
     while (sure != 0) shared.listed_tokens[place++] = token_of(TakeBit(sure));
-    while (close != 0) {
-      const int32_t token = token_of(TakeBit(close));
-      shared.close_calls[close_place++] = {token, UneditedScore<Format>(row, token)};
-    }
-  };
-#pragma unroll 1
-  for (int32_t first = row.begin; first < row.end; first += kStretchChunks) {
-    const uint4* own = row.chunks + first + Thread();
-    const int32_t own_token = FirstToken<Format>(row, first + Thread());
-#pragma unroll 1
-    for (uint32_t slots = narrow(own_token, reaching & OwnSlots(row, first)); slots != 0;) {
-      const uint32_t loaded = __funnelshift_lc(~0U, 0, 8 * __popc(slots));
-      uint32_t taken = 0;  // A byte for each chunk, as in the words below.
-      Chunk chunks[kLoadsInFlight];
-#pragma unroll
-      for (int i = 0; i < kLoadsInFlight; ++i) {
-        const int slot = TakeBit(slots);
-        if (slot >= 0) chunks[i] = rules::BitCast<Chunk>(__ldg(own + slot * kThreads));
-        taken += static_cast<uint32_t>(slot) << (8 * i);
-      }
-      const auto first_token_of = [&](int i) {
-        return own_token + static_cast<int32_t>(taken >> (8 * i) & 31) * kSlotTokens;
-      };
-      ApplyOverlay<Format>({.flip = row.overlay.flip}, 0, chunks);
-      uint32_t sure = 0;
-      uint32_t reached = 0;
-#pragma unroll
-      for (int i = 0; i < kLoadsInFlight; ++i) {
-        sure |= Format::AtLeast(chunks[i], sure_from(first_token_of(i))) << (8 * i);
-        reached |= Format::AtLeast(chunks[i], floor_from(first_token_of(i))) << (8 * i);
-      }
-      append(sure & loaded, reached & ~sure & loaded,
-             [&](int bit) { return first_token_of(bit >> 3) + (bit & 7); });
+    for (; call.token() >= 0; call = next_close()) {
+      shared.close_calls[close_place++] = rules::RankKey(call.Get(row).score, call.token());
     }
   }
-  if (EdgeIndex() < row.own_edges) [[unlikely]] {
-    const auto [token, score] = shared.edges[EdgeIndex()];
-    const bool is_sure = score >= sure_from(token);
-    append(is_sure, !is_sure && score >= floor_from(token), [&](int /*bit*/) { return token; });
-  }
+};
+
+template <typename Format, typename FloorFrom, typename SureFrom>
+__device__ __forceinline__ Lister<Format, FloorFrom, SureFrom> ListerOf(const Row& row,
+                                                                        FloorFrom floor_from,
+                                                                        SureFrom sure_from) {
+  return {row, floor_from, sure_from};
 }
 
 template <typename Format>
@@ -84,49 +131,56 @@ __device__ __forceinline__ void ListByPosition(const Row& row, const Band& band)
   const auto floor_from = [&](int32_t token) {
     return PositionOf<Format>(token) <= band.last ? low : above;
   };
-  ListFrom<Format>(
-      row, Summaries::Reaching(low),
-      [&](int32_t own_token, uint32_t slots) {
-        return SlotsWhere(slots, [&](int slot, float summary) {
-          return summary >= floor_from(own_token + slot * kThreads * Format::kPerChunk);
-        });
-      },
-      floor_from,
-      [&](int32_t token) { return PositionOf<Format>(token) < band.first ? low : above; });
+  const auto sure_from = [&](int32_t token) {
+    return PositionOf<Format>(token) < band.first ? low : above;
+  };
+  ListerOf<Format>(row, floor_from, sure_from).FromRow([&](int32_t first) {
+    // A chunk's position is one more than its index.
+    const uint32_t up_to_last =
+        TurnsBelow(max(static_cast<int32_t>(band.last) - first, 0) - Thread());
+    const Summaries summaries(row);
+    return summaries.Reaching(first, above) | (summaries.Reaching(first, low) & up_to_last);
+  });
 }
 
 template <typename Format>
 __device__ __forceinline__ void ListByScore(const Row& row, float low, float above) {
-  ListFrom<Format>(
-      row, Summaries::Reaching(low), [](int32_t /*own_token*/, uint32_t slots) { return slots; },
-      [low](int32_t /*token*/) { return low; }, [above](int32_t /*token*/) { return above; });
+  const auto lister = ListerOf<Format>(
+      row, [low](int32_t /*token*/) { return low; }, [above](int32_t /*token*/) { return above; });
+  if (row.end - row.begin <= kTileChunks) return lister.FromLanding();
+  lister.FromRow([&](int32_t first) { return Summaries(row).Reaching(first, low); });
 }
 
-// Calls use(rank, token) for the close calls from `begin` to `end`, counted in the order of the
+// Calls use(rank, key) for the close calls from `begin` to `end`, counted in the order of the
 // members. In this member's copy its `own` come first, ahead of the `earlier` members'.
 template <typename Use>
 __device__ __forceinline__ void RankCloseCalls(int32_t count, int32_t begin, int32_t end,
                                                int32_t earlier, int32_t own, Use use) {
   constexpr int kThreadsEach = 16;
-  const Entry* entries = Shared().close_calls;
+  const uint64_t* keys = Shared().close_calls;
+  const int32_t whole = count / (4 * kThreadsEach) * (4 * kThreadsEach);
 #pragma unroll 1
   for (int32_t base = begin + WarpId() * (32 / kThreadsEach); base < end;
        base += kThreads / kThreadsEach) {
     const int32_t at = base + LaneId() / kThreadsEach;
-    const Entry entry = entries[at < earlier ? at + own : at < earlier + own ? at - earlier : at];
+    const uint64_t key = keys[at < earlier ? at + own : at < earlier + own ? at - earlier : at];
     int32_t ahead = 0;
-#pragma unroll 1
-    for (int32_t from = LaneId() % kThreadsEach; from < count; from += 4 * kThreadsEach) {
+    const auto compare = [&](int32_t from, auto exists) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const int32_t other = from + i * kThreadsEach;
-        ahead += Outranks(entries[other], entry) & (other < count) ? 1 : 0;
+        const int32_t other = from + i * kThreadsEach + LaneId() % kThreadsEach;
+        if ((keys[other] > key) & exists(other)) ++ahead;
       }
+    };
+    compare(whole, [count](int32_t other) { return other < count; });
+#pragma unroll 1
+    for (int32_t from = 0; from < whole; from += 4 * kThreadsEach) {
+      compare(from, [](int32_t /*other*/) { return true; });
     }
     // Each half of the warp adds up in its own half of a word.
     const int shift = LaneId() & kThreadsEach;
     ahead = WarpReduce<Add>(ahead << shift) >> shift & 0xFFFF;
-    if (at < end && LaneId() % kThreadsEach == 0) use(ahead, entry);
+    if (at < end && LaneId() % kThreadsEach == 0) use(ahead, key);
   }
 }
 
@@ -150,7 +204,8 @@ __device__ __forceinline__ int32_t EmitBest(const TopKRow<Format>& top) {
   // The list goes out while the close calls are under way.
   const Parcel parcel;
   int32_t coming = 0;
-  if (Team::Size() > 1) coming = Roster::OfCloseCalls().Send(parcel, claims.of_shorter, kIsSorted);
+  if (Team::Size() > 1)
+    coming = SendToTeam(parcel, shared.close_calls, claims.of_shorter, kIsSorted);
   ForThreads(own_sure, [&](int32_t i) {
     const int32_t token = shared.listed_tokens[i];
     if (!kIsSorted) return top.Emit(earlier_sure + i, token);
@@ -163,15 +218,15 @@ __device__ __forceinline__ int32_t EmitBest(const TopKRow<Format>& top) {
   });
   if (kIsSorted && !Team::IsLeader()) return found;
   if (kIsSorted) coming += sure - own_sure;
-  if (Team::Size() > 1) parcel.Receive(coming * sizeof(Entry));
+  if (Team::Size() > 1) parcel.Receive(coming * sizeof(uint64_t));
 
   const int sharer_bits = kIsSorted ? 0 : BitWidth(Team::Size() - 1);
   RankCloseCalls(close, close * Team::Rank() >> sharer_bits,
                  close * (Team::Rank() + 1) >> sharer_bits, of_earlier(claims.of_shorter),
-                 of_own(claims.of_shorter), [&](int32_t rank, Entry entry) {
+                 of_own(claims.of_shorter), [&](int32_t rank, uint64_t key) {
                    if (sure + rank >= found) return;
-                   if (!kIsSorted) return top.Emit(sure + rank, entry.token);
-                   shared.rank_keys[sure + rank] = rules::RankKey(entry.score, entry.token);
+                   if (!kIsSorted) return top.Emit(sure + rank, rules::TokenOfRankKey(key));
+                   shared.rank_keys[sure + rank] = key;
                  });
   if (kIsSorted) {
     __syncthreads();

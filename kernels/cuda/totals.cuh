@@ -11,20 +11,28 @@
 namespace logitd::cuda {
 
 // Calls add(score, totals) for each of them, and for some at -inf. Leaves the list as it is.
-template <typename Totals, typename Format, typename AddTo>
+template <typename Totals, bool kMayTakeAll = true, typename Format, typename AddTo>
 __device__ __forceinline__ Totals SumOver(Source<Format> source, float floor, AddTo add) {
   Totals totals{};
-  source.ForEach(InBins(), floor, [&](int32_t /*first_token*/, const auto& scores) {
+  source.template ForEach<kMayTakeAll>(InBins(), floor,
+                                       [&](int32_t /*first_token*/, const auto& scores) {
 #pragma unroll
-    for (const float score : scores) add(score >= floor ? score : -rules::kInfinity, totals);
-  });
+                                         for (const float score : scores)
+                                           add(score >= floor ? score : -rules::kInfinity, totals);
+                                       });
   return Reduce<Add>(source.crew(), totals);
 }
 
 template <typename Format>
-__device__ __noinline__ int32_t TotalCount(Source<Format> source, float floor) {
-  return SumOver<int32_t>(
+__device__ __forceinline__ int32_t CountFrom(Source<Format> source, float floor) {
+  return SumOver<int32_t, /*kMayTakeAll=*/false>(
       source, floor, [floor](float score, int32_t& count) { count += score >= floor ? 1 : 0; });
+}
+
+// The same, for kernels that need it in several places.
+template <typename Format>
+__device__ __noinline__ int32_t TotalCount(Source<Format> source, float floor) {
+  return CountFrom(source, floor);
 }
 
 template <typename Format>

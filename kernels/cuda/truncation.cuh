@@ -27,7 +27,7 @@ enum class Verdict { kKept, kDropped, kTooClose };
 
 template <typename Format>
 __device__ __forceinline__ Verdict JudgeByTopK(float score) {
-  const int32_t higher = TotalCount(Source<Format>(), rules::NextAbove(score));
+  const int32_t higher = CountFrom(Source<Format>(), rules::NextAbove(score));
   return higher < Shared().plan.top_k ? Verdict::kKept : Verdict::kDropped;
 }
 
@@ -37,18 +37,19 @@ __device__ __forceinline__ Verdict JudgeByTopP(float score, float floor, float h
   const rules::Filters filters = Shared().plan.Filters();
   const float rate = RoughRate(rules::FilterTemperature(filters));
   Values<float, 2> sums{};
-  Source<Format>().ForEach(InList(), floor, [&](int32_t /*first_token*/, const auto& scores) {
-    float all = 0;
-    float above = 0;
+  Source<Format>().template ForEach</*kMayTakeAll=*/true>(
+      InList(), floor, [&](int32_t /*first_token*/, const auto& scores) {
+        float all = 0;
+        float above = 0;
 #pragma unroll
-    for (const float other : scores) {
-      const float weight = RoughExp2((other - highest) * rate);
-      if (other >= floor) all += weight;
-      if (other > score) above += weight;
-    }
-    sums.of[0] += all;
-    sums.of[1] += above;
-  });
+        for (const float other : scores) {
+          const float weight = RoughExp2((other - highest) * rate);
+          if (other >= floor) all += weight;
+          if (other > score) above += weight;
+        }
+        sums.of[0] += all;
+        sums.of[1] += above;
+      });
   sums = Reduce<Add>(Crew::OfTeam(), sums);
   const float total = sums.of[0];
   const float above = sums.of[1];
@@ -108,13 +109,21 @@ class Truncation {
   __device__ __forceinline__ int32_t DrawToken(rules::Purpose purpose, int32_t draw) {
     if (first_token_ >= 0 && purpose == rules::Purpose::kSample && draw == 0) return first_token_;
     const Dice dice{highest_, purpose, draw};
-    Winner winner{-1, 0};
     if (top_k_ != TopK::kListed && !source_.IsListed()) {
-      winner = EstimateWinner(Source<Format>(), cut_, PlainOdds{}, dice).winner;
-      if (winner.token >= 0 && IsSurelyKept(winner.score)) [[likely]]
-        return winner.token;
+      Leaders own = Estimate(Source<Format>(), cut_, PlainOdds{}, dice);
+      // One estimate has usually seen the next few winners too.
+#pragma unroll 1
+      for (int redraws = 0; redraws < kMaxRedraws; ++redraws) {
+        const Winner winner = own.OfCrew(Crew::OfTeam()).Winner();
+        if (winner.token < 0) break;
+        const Verdict verdict = Judge(winner.score);
+        if (verdict == Verdict::kKept) [[likely]]
+          return winner.token;
+        if (verdict == Verdict::kTooClose) break;
+        own.DropBelow(cut_);
+      }
     }
-    return DrawAndCheck(*this, dice, winner);
+    return DrawAndCheck(*this, dice);
   }
 
  private:
@@ -168,21 +177,24 @@ class Truncation {
     return self;
   }
 
-  __device__ bool IsSurelyKept(float score) const { return score >= sure_ || IsComplete(); }
+  // Of a winner, which raises the cut if it is dropped.
+  __device__ __forceinline__ Verdict Judge(float score) {
+    if (score >= sure_ || IsComplete()) [[likely]]
+      return Verdict::kKept;
+    const Verdict verdict = kUse == Use::kOneDraw && top_k_ == TopK::kBounded
+                                ? JudgeByTopK<Format>(score)
+                                : JudgeByTopP<Format>(score, TopPFloor(), highest_);
+    if (verdict == Verdict::kDropped) cut_ = rules::NextAbove(score);
+    return verdict;
+  }
 
-  // The first winner may be known.
-  static __device__ __noinline__ int32_t DrawAndCheck(Truncation self, Dice dice, Winner winner) {
+  static __device__ __noinline__ int32_t DrawAndCheck(Truncation self, Dice dice) {
     self.ApplyTopK();
 #pragma unroll 1
-    for (int redraws = 0;; ++redraws, winner.token = -1) {
-      if (winner.token < 0) winner = Draw(self.source_, self.cut_, PlainOdds{}, dice);
-      if (winner.token < 0 || self.IsSurelyKept(winner.score)) return winner.token;
-      const Verdict verdict =
-          kUse == Use::kOneDraw && self.top_k_ == TopK::kBounded
-              ? JudgeByTopK<Format>(winner.score)
-              : JudgeByTopP<Format>(winner.score, self.TopPFloor(), self.highest_);
+    for (int redraws = 0;; ++redraws) {
+      const Winner winner = Draw(self.source_, self.cut_, PlainOdds{}, dice);
+      const Verdict verdict = winner.token < 0 ? Verdict::kKept : self.Judge(winner.score);
       if (verdict == Verdict::kKept) return winner.token;
-      if (verdict == Verdict::kDropped) self.cut_ = rules::NextAbove(winner.score);
       if (verdict == Verdict::kTooClose || redraws == kMaxRedraws) self.Complete();
     }
   }

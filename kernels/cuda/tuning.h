@@ -15,10 +15,13 @@ inline constexpr int kLoadsInFlight = 4;
 
 // A team is a cluster of blocks that share the reading of one row.
 inline constexpr int kMaxTeam = 16;
+inline constexpr int kMaxBytesWithoutTeam = 24 << 10;
 inline constexpr int kMinBytesPerBlock = 6 << 10;
-// Not every GPU can run a larger team than this, and one pays only where it saves a round of loads.
+// Not every GPU can run a larger team than this. Its mail is slower, so it pays only on rows above
+// these sizes: the first for kernels that send little, the second for the others.
 inline constexpr int kPortableTeam = 8;
-inline constexpr int kMinBytesPerBlockOfLargeTeam = (16 << 10) + 1;
+inline constexpr int kLargeTeamBytesIfQuiet = 256 << 10;
+inline constexpr int kLargeTeamBytes = 512 << 10;
 inline constexpr int kInboxBytesPerMember = 32 * 16;
 
 // What a member of a team asks of L2 at once, beyond the tile that it loads.

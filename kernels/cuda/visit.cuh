@@ -19,10 +19,9 @@ namespace logitd::cuda {
 template <typename Format, typename Slots, typename Visit>
 __device__ __forceinline__ void VisitChunks(Slots landing, float floor, Visit visit) {
   const Row& row = Shared().row;
-  const uint32_t reaching = Summaries::Reaching(floor);
 #pragma unroll 1
-  for (int32_t first = row.begin; reaching != 0 && first < row.end; first += kStretchChunks) {
-    uint32_t slots = reaching & OwnSlots(row, first);
+  for (int32_t first = row.begin; first < row.end; first += kStretchChunks) {
+    uint32_t slots = Summaries(row).Reaching(first, floor);
     if (slots == 0) continue;
     uint32_t unstarted = slots;
     const uint4* own = row.chunks + first + Thread();
@@ -51,6 +50,30 @@ __device__ __forceinline__ void VisitChunks(Slots landing, float floor, Visit vi
   }
 }
 
+// Visits all this member's chunks, of a row with no overlay, with less ado for each.
+template <typename Format, typename Visit>
+__device__ __forceinline__ void VisitAllChunks(Visit visit) {
+  const Row& row = Shared().row;
+  const int32_t end = row.end;
+  const uint4* chunks = row.chunks;
+  const auto load = [&](int32_t id) {
+    return id < end ? rules::BitCast<Chunk>(__ldg(chunks + id)) : ChunkOf(Format::kMinusInfinity);
+  };
+  Chunk coming[kLoadsInFlight];
+#pragma unroll
+  for (int i = 0; i < kLoadsInFlight; ++i) coming[i] = load(OwnChunk(row, 0, i));
+#pragma unroll 1
+  for (int32_t id = OwnChunk(row, 0); id < end;) {
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i, id += kThreads) {
+      float scores[Format::kPerChunk];
+      Unpack<Format>(coming[i], scores);
+      coming[i] = load(id + kLoadsInFlight * kThreads);
+      visit(FirstToken<Format>(row, id), scores);
+    }
+  }
+}
+
 // Where the tokens that still matter are: in the row, of which each member has a part, or in the
 // list. Each member has a copy of that in an order of its own.
 template <typename Format>
@@ -62,10 +85,13 @@ struct Source {
   __device__ Crew crew() const { return IsListed() ? Crew::OfBlock() : Crew::OfTeam(); }
 
   // Shows `visit` at least the tokens at or above the floor. Of a row, it overwrites the landing.
-  template <typename Slots, typename Visit>
+  // If it kMayTakeAll, a visitor is short, and does not mind -inf past the row's end.
+  template <bool kMayTakeAll = false, typename Slots, typename Visit>
   __device__ __forceinline__ void ForEach(Slots landing, float floor, Visit visit) const {
     const Workspace& shared = Shared();
-    if (!IsListed()) {
+    if (kMayTakeAll && !IsListed() && floor == rules::kLowest && !shared.row.overlay.mask.present) {
+      VisitAllChunks<Format>(visit);
+    } else if (!IsListed()) {
       VisitChunks<Format>(landing, floor, visit);
       VisitEdits(shared.row.overlay, Thread(), visit);
     }

@@ -77,7 +77,7 @@ struct Workspace {
   // kFineBins bins run on into this place, until the peaks come or in a kernel that has none.
   union {
     Chunk peaks[kPeakChunks<F32>][kThreads];
-    Entry close_calls[kMaxCloseCalls + kListSlack];  // In such a kernel, once it has counted.
+    uint64_t close_calls[2 * kMaxCloseCalls];  // Rank keys, in such a kernel, once it has counted.
   };
   float loose_peaks[kThreads];
 
