@@ -1,7 +1,6 @@
 #include "kernels/cpu/distribution.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "kernels/rules/cuts.h"
 #include "kernels/rules/probability.h"
@@ -46,7 +45,8 @@ float TopPBound(const Row& row, float temperature, float top_p) {
   const float share =
       (0.99F * (1 - top_p) - kWeightRounding) / static_cast<float>(row.scores().length);
   if (share <= 0) return rules::kLowest;
-  return rules::MinPCut(static_cast<double>(temperature) * std::log(share), row.highest());
+  const double log2_from_below = rules::BitCast<int32_t>(share) * 0x1p-23 - 127;
+  return rules::MinPCut(rules::kLn2 * temperature * log2_from_below, row.highest());
 }
 
 // After this many dropped winners, a draw finds the exact cut.
@@ -96,16 +96,16 @@ double Distribution::Probability(int32_t token) {
 // cheaper than finding a cut. A winner that is dropped takes all lower scores with it.
 int32_t Distribution::Draw(const rules::Noise& noise) {
   if (filters_.IsGreedy()) return row_.loops().find(row_.scores(), row_.highest());
-  std::optional<int32_t> token;
-  if (!cut_ && filters_.HasTopP()) {
-    token = DrawBeforeTopP(noise);
-  } else if (!cut_ && filters_.HasTopK(row_.scores().length)) {
-    token = DrawBeforeTopK(noise);
-  }
-  return token ? *token : drawer_.Draw(row_, {scale_, Cut(), noise}).token;
+  if (!cut_ && filters_.HasTopP()) return DrawBeforeTopP(noise);
+  if (!cut_ && filters_.HasTopK(row_.scores().length)) return DrawBeforeTopK(noise);
+  return DrawAfterCut(noise);
 }
 
-std::optional<int32_t> Distribution::DrawBeforeTopK(const rules::Noise& noise) {
+int32_t Distribution::DrawAfterCut(const rules::Noise& noise) {
+  return drawer_.Draw(row_, {scale_, Cut(), noise}).token;
+}
+
+int32_t Distribution::DrawBeforeTopK(const rules::Noise& noise) {
   const auto k = static_cast<int32_t>(filters_.top_k);
   float cut = std::max(MinPCut(), selector_.TopKBound(row_, k));
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
@@ -114,11 +114,10 @@ std::optional<int32_t> Distribution::DrawBeforeTopK(const rules::Noise& noise) {
     cut = rules::NextAbove(winner.score);
     if (row_.loops().count(row_.scores(), cut, k) < k) return winner.token;
   }
-  return std::nullopt;
+  return DrawAfterCut(noise);
 }
 
-// Returns nothing in the rare case that only the exact cut can tell.
-std::optional<int32_t> Distribution::DrawBeforeTopP(const rules::Noise& noise) {
+int32_t Distribution::DrawBeforeTopP(const rules::Noise& noise) {
   const float temperature = rules::FilterTemperature(filters_);
   const float top_k_cut = selector_.TopKCut(row_, filters_);
   const float min_p_cut = MinPCut();
@@ -142,7 +141,7 @@ std::optional<int32_t> Distribution::DrawBeforeTopP(const rules::Noise& noise) {
     cut = floor = rules::NextAbove(winner.score);
     dropped = {.rest = weights.rest, .error = weights.error};
   }
-  return std::nullopt;
+  return DrawAfterCut(noise);
 }
 
 std::optional<int32_t> Distribution::DrawResidual(const rules::Noise& noise, const Row::Source& q) {

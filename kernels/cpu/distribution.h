@@ -39,8 +39,10 @@ class Distribution {
 
  private:
   [[nodiscard]] float MinPCut() const;
-  std::optional<int32_t> DrawBeforeTopK(const rules::Noise& noise);
-  std::optional<int32_t> DrawBeforeTopP(const rules::Noise& noise);
+  int32_t DrawAfterCut(const rules::Noise& noise);
+  // These find the exact cut only in the rare case that nothing else can tell.
+  int32_t DrawBeforeTopK(const rules::Noise& noise);
+  int32_t DrawBeforeTopP(const rules::Noise& noise);
 
   Row row_;
   rules::Filters filters_ = {};

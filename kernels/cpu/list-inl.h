@@ -47,13 +47,14 @@ struct alignas(4096) LiveWords {
 };
 
 // Takes words from `next` on, until `live` is full or the mask ends, and returns how many it has.
-HWY_INLINE ptrdiff_t TakeLiveWords(const Scores& row, int32_t& next, LiveWords& live) {
+HWY_INLINE ptrdiff_t TakeLiveWords(const int32_t* mask, int32_t length, int32_t& next,
+                                   LiveWords& live) {
   const Tag<int32_t> d;
-  const int32_t whole_words = row.length / 32;
+  const int32_t whole_words = length / 32;
   ptrdiff_t size = 0;
   Ints firsts = hn::ShiftLeft<5>(CountingFrom(next));
   const auto load = [&](int32_t ahead)
-                        HWY_ATTR { return hn::LoadU(d, row.mask + next + ahead * FloatLanes()); };
+                        HWY_ATTR { return hn::LoadU(d, mask + next + ahead * FloatLanes()); };
   const auto has = [&](int32_t vectors)
                        HWY_ATTR { return next + vectors * FloatLanes() <= whole_words; };
   const auto take_vector = [&](Ints bits) HWY_ATTR {
@@ -64,7 +65,7 @@ HWY_INLINE ptrdiff_t TakeLiveWords(const Scores& row, int32_t& next, LiveWords& 
     next += FloatLanes();
   };
   const auto take_word = [&](uint32_t tokens) {
-    live.bits[size] = static_cast<int32_t>(row.mask[next] & tokens);
+    live.bits[size] = static_cast<int32_t>(mask[next] & tokens);
     live.firsts[size] = 32 * next++;
     size += live.bits[size] != 0 ? 1 : 0;
   };
@@ -89,7 +90,7 @@ HWY_INLINE ptrdiff_t TakeLiveWords(const Scores& row, int32_t& next, LiveWords& 
   if (size < LiveWords::kFull) {
     while (has(1)) take_vector(load(0));
     while (next < whole_words) take_word(~0U);
-    if (row.length % 32 != 0) take_word((1U << (row.length % 32)) - 1);
+    if (length % 32 != 0) take_word((1U << (length % 32)) - 1);
   }
   hn::StoreU(hn::Zero(d), d, live.bits + size);
   return size;
@@ -152,23 +153,22 @@ HWY_INLINE ptrdiff_t ListTokens(const LiveWords& live, ptrdiff_t words, int32_t 
 }
 
 // From evenly spaced words of a mask that has many.
-HWY_INLINE int32_t EstimateAllowed(const Scores& row) {
+HWY_INLINE int32_t EstimateAllowed(const int32_t* mask, int32_t length) {
   constexpr int32_t kSamples = 64;
-  const int32_t stride = row.length / 32 / kSamples;
+  const int32_t stride = length / 32 / kSamples;
   int32_t sampled = 0;
   for (ptrdiff_t i = 0; i < kSamples; ++i) {
-    sampled += std::popcount(static_cast<uint32_t>(row.mask[i * stride + stride / 2]));
+    sampled += std::popcount(static_cast<uint32_t>(mask[i * stride + stride / 2]));
   }
   return sampled * stride;
 }
 
-inline int32_t ListAllowed(const Scores& shared_row, int32_t limit, int32_t* ids) {
-  const Scores row = shared_row;
+inline int32_t ListAllowed(const int32_t* mask, int32_t length, int32_t limit, int32_t* ids) {
   LiveWords live;
   ptrdiff_t size = 0;
-  for (int32_t next = 0; 32 * next < row.length && size <= limit;) {
-    const ptrdiff_t words = TakeLiveWords(row, next, live);
-    if (size == 0 && words >= LiveWords::kFull && EstimateAllowed(row) > limit) return -1;
+  for (int32_t next = 0; 32 * next < length && size <= limit;) {
+    const ptrdiff_t words = TakeLiveWords(mask, length, next, live);
+    if (size == 0 && words >= LiveWords::kFull && EstimateAllowed(mask, length) > limit) return -1;
     size = ListTokens(live, words, limit, ids, size);
   }
   return size <= limit ? static_cast<int32_t>(size) : -1;

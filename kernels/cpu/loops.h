@@ -128,7 +128,7 @@ struct Loops {
   // Those of a bitmask's first groups that have any bit.
   int32_t (*list_live_groups)(const int32_t* words, int32_t groups, int32_t* live);
   // The tokens that a mask allows, ascending. Gives up with -1 if they seem to be over `limit`.
-  int32_t (*list_allowed)(const Scores& row, int32_t limit, int32_t* ids);
+  int32_t (*list_allowed)(const int32_t* mask, int32_t length, int32_t limit, int32_t* ids);
   void (*fetch)(const void* logits, int32_t dtype, std::span<const int32_t> ids, void* list);
   void (*scatter)(const void* list, int32_t dtype, std::span<const int32_t> ids, void* logits);
 
@@ -140,7 +140,7 @@ struct Loops {
   int32_t (*find)(const Scores& row, float floor);
   // May stop once it has `enough`.
   int32_t (*count)(const Scores& row, float floor, int32_t enough);
-  // Once it has `enough`, it leaves out further scores equal to the floor.
+  // Once it has `enough`, it may leave out further scores equal to the floor.
   int32_t (*gather)(const Scores& row, float floor, int32_t enough, Tokens out);
   // The highest score at each position within the groups, whether it reaches the floor or not.
   void (*fold_groups)(const Scores& row, float floor, float* maxima);

@@ -36,7 +36,26 @@ inline int32_t Count(const Scores& row, float floor, int32_t enough) {
   return count;
 }
 
+// For so few slots, choosing groups by their maxima would take longer than it saves.
+HWY_INLINE int32_t GatherFromShortList(const Scores& row, float floor, Tokens out) {
+  const Tag<float> d;
+  HWY_ALIGN float buffer[kGroupSize];
+  int32_t size = 0;
+  for (int32_t first = 0; first < row.length; first += kGroupSize) {
+    const float* scores = ReadGroup(row, first / kGroupSize, buffer);
+    const int32_t slots = rules::Min(row.length - first, kGroupSize);
+    for (int32_t i = 0; i < slots; i += FloatLanes()) {
+      const Floats score = hn::LoadU(d, scores + i);
+      size = Append(score, TokensFrom(row, first + i), hn::Ge(score, hn::Set(d, floor)), out, size);
+    }
+  }
+  return size;
+}
+
 inline int32_t Gather(const Scores& shared_row, float floor, int32_t enough, Tokens out) {
+  if (shared_row.ids != nullptr && shared_row.groups <= 2) {
+    return GatherFromShortList(shared_row, floor, out);
+  }
   const Scores row = shared_row;
   int32_t size = 0;
   const float above_floor = rules::NextAbove(floor);

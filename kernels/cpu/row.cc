@@ -9,7 +9,7 @@ namespace {
 int32_t GroupsOf(int32_t length) { return (length + kGroupSize - 1) / kGroupSize; }
 
 // A list takes time by its length, and at about this one as much as the whole row would.
-int32_t LongestList(int32_t length) { return length / 48 + kGroupSize; }
+int32_t LongestList(int32_t length) { return length / 36 + kGroupSize; }
 
 }  // namespace
 
@@ -17,23 +17,22 @@ void Row::Open(const Source& source) {
   loops_ = &BestLoops();
   mask_ = {
       .words = source.mask, .width = (source.length + 31) / 32, .present = source.mask != nullptr};
-  const Scores scores = {.data = source.data,
-                         .dtype = source.dtype,
-                         .length = source.length,
-                         .groups = GroupsOf(source.length),
-                         .mask = source.mask,
-                         .negated = source.negated};
   if (mask_.present && !source.negated) {
     const int32_t limit = LongestList(source.length);
     int32_t* ids = ids_.Reserve(limit + kGroupSize);
-    const int32_t size = loops_->list_allowed(scores, limit, ids);
+    const int32_t size = loops_->list_allowed(source.mask, source.length, limit, ids);
     if (size >= 0) return FetchList(source, {ids, static_cast<size_t>(size)});
   }
-  Reset(scores);
+  Reset({.data = source.data,
+         .dtype = source.dtype,
+         .length = source.length,
+         .groups = GroupsOf(source.length),
+         .mask = source.mask,
+         .negated = source.negated});
 
   // The loops read whole groups, which must not take them past the caller's memory.
   if (const int32_t rest = source.length % kGroupSize; rest != 0) {
-    float* tail = NewPatch(scores.groups - 1);
+    float* tail = NewPatch(scores_.groups - 1);
     for (int32_t i = 0; i < rest; ++i) {
       tail[i] = StoredScore(source.length - rest + i);
       tail_has_nan_ |= std::isnan(tail[i]);

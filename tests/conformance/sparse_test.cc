@@ -2,6 +2,8 @@
 // where it stops doing so. Also rows that mislead a back end which reads only a few of their
 // tokens.
 #include <algorithm>
+#include <cmath>
+#include <set>
 #include <vector>
 
 #include "kernels/rules/noise.h"
@@ -70,6 +72,41 @@ TEST_P(Conformance, AMaskGivesTheTokensOfMinusInfinityAtEveryDensity) {
     batch.logits = Matrix::Repeat(blanked, batch.logits.rows, batch.logits.dtype);
     batch.masks.clear();
     EXPECT_EQ(Unchecked(batch).tokens.all, masked.tokens.all);
+  }
+}
+
+TEST_P(Conformance, AWideMaskKeepsExactlyItsTokensHoweverManyAWordHas) {
+  for (int64_t most = 1; most <= 6; ++most) {
+    SCOPED_TRACE(most);
+    cases::Random random(most);
+    const int64_t columns = 150'000 + random.Below(64);
+    Ids tokens = {columns - 1};
+    for (int64_t first = 0; first + 32 <= columns; first += 32 * random.Between(1, 9)) {
+      for (int64_t i = random.Between(1, most); i > 0; --i) {
+        tokens.push_back(first +
+                         random.OneOf<int64_t>({0, 31, random.Below(32), random.Below(32)}));
+      }
+    }
+    Batch batch = cases::BatchOf(Operation::kFilter, Matrix::Of({std::vector<float>(columns)}));
+    batch.masks = {cases::MaskOf(WordsFor(columns), tokens)};
+    const std::set<int64_t> distinct(tokens.begin(), tokens.end());
+    EXPECT_EQ(Survivors(Unchecked(batch).filtered, 0), Ids(distinct.begin(), distinct.end()));
+  }
+}
+
+// One token is likely, and top-p only just keeps all the others, which tie.
+TEST_P(Conformance, TopPDrawsFromATailThatItBarelyKeeps) {
+  constexpr int64_t kColumns = 4'000;
+  constexpr float kTopP = 0.98F;
+  for (const int64_t step : {1, 40}) {
+    Ids tokens;
+    for (int64_t id = 0; id < kColumns; id += step) tokens.push_back(id);
+    const float share = 1.001F * (1 - kTopP) / kTopP / static_cast<float>(tokens.size() - 1);
+    std::vector<float> row(kColumns, 2 * std::log(share));
+    row[0] = 0;
+    Batch batch = SampleOf(Matrix::Repeat(row, 500), {.temperature = 2, .top_p = kTopP});
+    batch.masks = {cases::MaskOf(WordsFor(kColumns), tokens)};
+    EXPECT_GT(std::ranges::max(Checked(batch).tokens.all), 0);
   }
 }
 
