@@ -52,9 +52,9 @@ HWY_INLINE void FoldLanes([[maybe_unused]] D d, [[maybe_unused]] hn::TFromD<D>* 
 #endif
 }
 
-// The maxima of the whole groups, patches aside. False if a NaN may be in the way.
-template <typename T, bool kPlain>
-bool SummarizeAs(const Scores& shared_row, float* HWY_RESTRICT maxima) {
+// The maxima of the whole groups from `first` on, patches aside. False if a NaN is in the way.
+template <typename T, bool kPlain, bool kByMagnitude = false>
+bool SummarizeAs(const Scores& shared_row, int32_t first, float* HWY_RESTRICT maxima) {
   constexpr int32_t kTile = 32;  // Groups folded together: at least the lanes of a vector.
   const Scores row = shared_row;
   const Tag<T> d;
@@ -72,7 +72,7 @@ bool SummarizeAs(const Scores& shared_row, float* HWY_RESTRICT maxima) {
   auto greatest = forbidden;
   HWY_ALIGN T keys[kTile * hn::MaxLanes(Tag<T>())];
 
-  for (int32_t first = 0; first < whole_groups; first += kTile) {
+  for (; first < whole_groups; first += kTile) {
     const int32_t groups = rules::Min(kTile, whole_groups - first);
     if (!kPlain && groups == kTile) {
       uint64_t any = 0;
@@ -97,11 +97,17 @@ bool SummarizeAs(const Scores& shared_row, float* HWY_RESTRICT maxima) {
           }
           const auto key = ToggleOrder(d, bits);
           highest = i == 0 ? key : hn::Max(highest, key);
-          group_probe = i == 0 ? key : Probe(d, group_probe, key);
+          const auto probed = kByMagnitude ? hn::Abs(key) : key;
+          group_probe = i == 0 ? probed : Probe(d, group_probe, probed);
         }
         probe = Probe(d, probe, group_probe);
       }
       hn::Store(highest, d, keys + group * lanes);
+    }
+    if constexpr (hwy::IsFloat<T>() && !kByMagnitude) {
+      // Magnitudes take longer to probe, but their infinities do not cancel.
+      if (!hn::AllFalse(d, hn::IsNaN(probe)))
+        return SummarizeAs<T, kPlain, true>(shared_row, first, maxima);
     }
     for (int32_t group = groups; group < kTile; ++group) {
       hn::Store(forbidden, d, keys + group * lanes);
@@ -130,9 +136,9 @@ bool SummarizeAs(const Scores& shared_row, float* HWY_RESTRICT maxima) {
 HWY_INLINE bool SummarizeWholeGroups(const Scores& row, float* maxima) {
   const bool plain = row.mask == nullptr && !row.negated;
   if (row.dtype == LOGITD_F32) {
-    return (plain ? SummarizeAs<float, true> : SummarizeAs<float, false>)(row, maxima);
+    return (plain ? SummarizeAs<float, true> : SummarizeAs<float, false>)(row, 0, maxima);
   }
-  return (plain ? SummarizeAs<int16_t, true> : SummarizeAs<int16_t, false>)(row, maxima);
+  return (plain ? SummarizeAs<int16_t, true> : SummarizeAs<int16_t, false>)(row, 0, maxima);
 }
 
 inline Summary Summarize(const Scores& row, std::span<const int32_t> patched_groups,

@@ -111,6 +111,19 @@ TEST_P(Conformance, ANanRowFailsAlone) {
   EXPECT_EQ(Checked(batch).tokens.all, (Ids{1, 50'256, 0}));
 }
 
+TEST_P(Conformance, OppositeInfinitiesNeitherMakeNorHideANan) {
+  constexpr int64_t kColumns = 10'000;
+  std::vector<std::vector<float>> rows(4, std::vector<float>(kColumns));
+  for (std::vector<float>& row : rows) {
+    row[3'000] = -kInf;
+    row[5'048] = kInf;
+  }
+  rows[1][10] = rows[2][5'049] = rows[3][9'000] = kNan;
+  const Outputs outputs = Checked(SampleOf(Matrix::Of(rows)));
+  EXPECT_EQ(outputs.statuses, (Ids{kOk, kHasNan, kHasNan, kHasNan}));
+  EXPECT_EQ(outputs.tokens.all[0], 5'048);
+}
+
 TEST_P(Conformance, NanCountsAnywhereButOnlyWhereAllowed) {
   for (const LogitdDtype dtype : cases::kDtypes) {
     for (const int64_t column : {0, 4'097, 9'000}) {
