@@ -26,6 +26,12 @@ WIDEST_VECTORS uint64_t ReadOnce(const std::byte* data, size_t bytes) {
   return folded;
 }
 
+uint64_t ReadAt(const std::byte* data, std::span<const uint32_t> offsets) {
+  uint64_t folded = 0;
+  for (const uint32_t offset : offsets) folded |= static_cast<uint8_t>(data[offset]);
+  return folded;
+}
+
 WIDEST_VECTORS void WriteOnce(std::byte* output, size_t bytes) {
   for (size_t i = 0; i < bytes / sizeof(uint64_t); ++i) {
     std::memcpy(output + i * sizeof(kPattern), &kPattern, sizeof(kPattern));

@@ -7,6 +7,7 @@
 #include <functional>
 #include <iostream>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <variant>
@@ -21,6 +22,7 @@
 #include "hwy/targets.h"
 #include "kernels/api/validate.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/rules/arrays.h"
 #include "tests/bench/cpu/floor.h"
 #include "tests/bench/cpu/llama_peer.h"
 #include "tests/bench/inputs/modes.h"
@@ -159,6 +161,29 @@ Floors TimeFloors(const cases::Matrix& logits, const Call& call) {
   return floors;
 }
 
+// The least that rows with a mask each can take: one read of the mask, and of the logits that it
+// allows, whose places are found beforehand.
+Time TimeAllowedRead(const cases::Batch& batch) {
+  if (batch.masks.empty() || !batch.mask_index.empty()) return {};
+  const cases::Matrix& logits = batch.logits;
+  std::vector<std::vector<uint32_t>> offsets(logits.rows);
+  for (int64_t row = 0; row < logits.rows; ++row) {
+    const std::vector<int32_t>& words = batch.masks[row];
+    const rules::RowMask mask = {
+        .words = words.data(), .width = static_cast<int32_t>(words.size()), .present = true};
+    for (int32_t token = 0; token < logits.columns; ++token) {
+      if (mask.Allows(token)) offsets[row].push_back(token * rules::ElementBytes(logits.dtype));
+    }
+  }
+  [[maybe_unused]] volatile uint64_t sink = 0;
+  return TimeOf(logits.rows, [&] {
+    for (int64_t row = 0; row < logits.rows; ++row) {
+      const auto mask = std::as_bytes(std::span(batch.masks[row]));
+      sink = ReadOnce(mask.data(), mask.size()) | ReadAt(logits.Address(row), offsets[row]);
+    }
+  });
+}
+
 Time TimePeer(const cases::Batch& batch, MaskRoute route) {
   if (!absl::GetFlag(FLAGS_peer) || (route == MaskRoute::kOwn && batch.masks.empty())) return {};
   const std::function<void()> peer = LlamaPeer(batch, route);
@@ -197,9 +222,10 @@ std::string TimeCell(Lane& lane, const Mode& mode, const std::string& kind, cons
   return absl::StrFormat(
       R"({"mode": "%s", "kind": "%s", "dtype": "%s", "vocabulary": %d, "rows": %d, )"
       R"("logitd_us": %.3f, "read_us": %.3f, "write_us": %s, "copy_us": %s, )"
+      R"("read_allowed_us": %s, )"
       R"("llama_cpp_us": %s, "llama_cpp_own_mask_us": %s})",
       mode.name, kind, dtype, logits.columns, rows, ours, floors.read, Json(floors.write),
-      Json(floors.copy), Json(theirs), Json(own_route));
+      Json(floors.copy), Json(TimeAllowedRead(batch)), Json(theirs), Json(own_route));
 }
 
 void SelectInstructionSet(const std::string& name) {
