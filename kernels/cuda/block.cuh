@@ -71,6 +71,19 @@ __device__ __forceinline__ uint64_t WarpReduce<Highest, uint64_t>(uint64_t value
   return (uint64_t{high} << 32) | low;
 }
 
+// And in three.
+template <>
+__device__ __forceinline__ uint64_t WarpReduce<Add, uint64_t>(uint64_t value) {
+  constexpr int kLimbBits = 22;
+  uint64_t sum = 0;
+#pragma unroll
+  for (int shift = 0; shift < 64; shift += kLimbBits) {
+    const auto limb = static_cast<uint32_t>(value >> shift) & ((1U << kLimbBits) - 1);
+    sum += uint64_t{WarpReduce<Add>(limb)} << shift;
+  }
+  return sum;
+}
+
 __device__ __forceinline__ float WarpLowest(float value) { return -WarpHighest(-value); }
 
 // The sum over each kLanes neighbouring lanes.

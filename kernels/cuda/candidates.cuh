@@ -12,7 +12,7 @@
 
 namespace logitd::cuda {
 
-// Counts the peaks, into cleared bins, in even steps down from `top`, and finds the step that holds
+// Counts the peaks in even steps down from `top`, and finds the step that holds
 // the k-th. The last bin takes all lower ones. So few bins take one poll, where a Histogram
 // takes two.
 template <typename Format>
@@ -25,7 +25,7 @@ __device__ __forceinline__ auto CrossPeaks(uint32_t k, float top, float span) {
   const auto count = [&](float peak) {
     // Adding 2^23 leaves the nearest whole number in the low bits.
     const float bin = fmaf(__saturatef((top - peak) * per_score), kCoarseBins - 1, 0x1p23F);
-    atomicAdd(shared.bins + (__float_as_uint(bin) - __float_as_uint(0x1p23F)), 1);
+    atomicAdd(shared.coarse_bins + (__float_as_uint(bin) - __float_as_uint(0x1p23F)), 1);
   };
 #pragma unroll
   for (int i = 0; i < kPeakChunks<Format>; ++i) {
@@ -37,7 +37,9 @@ __device__ __forceinline__ auto CrossPeaks(uint32_t k, float top, float span) {
   __syncthreads();
   return Poll<Step>(
              Crew::OfTeam(),
-             [&] { return reinterpret_cast<const Post<LaneBins>*>(shared.bins)[LaneId()].value; },
+             [&] {
+               return reinterpret_cast<const Post<LaneBins>*>(shared.coarse_bins)[LaneId()].value;
+             },
              [k](const LaneBins& counts, Step& verdict) {
                Ladder(counts).Climb(k, [&](const Step& step) { verdict = step; });
              })
@@ -50,15 +52,13 @@ template <typename Format>
 __device__ __forceinline__ float BoundTopK(uint32_t k, float highest) {
   float floor = -rules::kInfinity;
   float top = highest;
-  float span = 0;
+  // A guess, which further rounds mend if outliers have made it too wide.
+  float span = fminf(1.5F * (top - Shared().lowest_peaks[WarpId()]), kWidestCoarseSpan);
 #pragma unroll 1
   for (int round = 0; round < kMaxCoarseRounds; ++round) {
-    if (Thread() < kCoarseBins) Shared().bins[Thread()] = 0;
-    __syncthreads();
-    // A guess, which further rounds mend if outliers have made it too wide.
-    if (round == 0) span = fminf(1.5F * (top - Shared().lowest_peak), kWidestCoarseSpan);
     span = fmaxf(span, 0x1p-100F);
     const auto [bin, count, remaining] = CrossPeaks<Format>(k, top, span);
+    if (Thread() < kCoarseBins) Shared().coarse_bins[Thread()] = 0;
     if (bin == kCoarseBins - 1) break;
     const float step = span * (1.0F / (kCoarseBins - 1));
     // No float lies between a difference and its rounding up.
@@ -68,6 +68,7 @@ __device__ __forceinline__ float BoundTopK(uint32_t k, float highest) {
     if (floor + step == floor) break;
     top = floor + step;
     span = 1.5F * step;
+    __syncthreads();
   }
   return floor;
 }
@@ -93,8 +94,10 @@ template <typename Format>
 __device__ __forceinline__ Candidates<Format> FindCandidates(uint32_t k, float floor,
                                                              float highest) {
   const float bound = BoundTopK<Format>(k, highest);
-  if (bound >= highest) [[unlikely]]
+  if (bound >= highest) [[unlikely]] {
+    __syncthreads();
     return {{}, highest, true};
+  }
   floor = fmaxf(floor, bound);
 
   AppendFromRow<Format>(floor, [floor](int32_t /*token*/, float score) { return score >= floor; });

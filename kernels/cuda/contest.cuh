@@ -4,10 +4,13 @@
 // those least E are a random 64th of all, so on any row about 64 can still beat the best of them.
 #pragma once
 
+#include <cuda_bf16.h>
+
 #include <cstdint>
 
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/keys.cuh"
+#include "kernels/cuda/lifts.cuh"
 #include "kernels/cuda/row.cuh"
 #include "kernels/cuda/summaries.cuh"
 #include "kernels/cuda/workspace.cuh"
@@ -15,38 +18,43 @@
 
 namespace logitd::cuda {
 
-// Among this member's unedited tokens at or above a floor. An Estimator has Of(entry) for a token's
-// z, Bound(score) for the most that any token up to that score can have, its inverse ScoreAt(z),
-// and the Unit() of score that adds 1 to z.
+// Among this member's unedited tokens at or above a floor. Only those that are sure to be kept rule
+// others out, so the result still serves if the cut turns out to be higher.
+//
+// An Estimator has Of(entry) for a token's z, ScoreAt(z) for a score that every token with that z
+// reaches, and the Unit() of score that adds 1 to z.
 template <typename Format, typename Estimator>
 class Contest {
  public:
   // The noise is the plan's, for this purpose and draw.
-  __device__ Contest(const Row& row, float floor, Estimator estimator,
+  __device__ Contest(const Row& row, Bounds bounds, Estimator estimator,
                      rules::Purpose purpose = rules::Purpose::kSample, int32_t draw = 0)
       : row_(row),
         summaries_(row),
-        floor_(floor),
+        bounds_(bounds),
         estimator_(estimator),
         purpose_(purpose),
         draw_(draw) {}
 
-  // Does what needs no scores, and gives the plan its noise.
+  // Does what needs no scores, and gives the plan its noise. With no summaries to go by, a thread
+  // looks up the lucky token of its first group, and the luckiest of its others.
   __device__ __forceinline__ void RollAhead(const rules::Coordinates& coordinates) {
     const int32_t pairs = Pairs(row_.begin);
     if (WarpId() * 32 >= pairs) return;
     const rules::Noise noise(coordinates);
     if (Thread() == 0) Shared().plan.noise = noise;
+    Lucky picks[2];
     ForThreads(pairs, [&](int32_t i) {
-      const Values<Least, 2> least = Roll(noise, row_.begin, i);
-      if (!IsProbedAhead() || i >= kThreads) return;
-#pragma unroll
-      for (int odd = 0; odd < 2; ++odd) {
-        const int32_t token = LuckiestOf(row_.begin, 2 * i + odd, least.of[odd]);
-        boosts_[odd] = least.of[odd].Boost();
-        if (token < row_.length) lucky_[odd] = {row_, token};
-      }
+      const auto [even, odd] = Lifts<Format>::Roll(noise, estimator_.Unit(), row_.begin, i).of;
+      if (i < kThreads) picks[0] = even;
+      if (i >= kThreads && even.boost > picks[1].boost) picks[1] = even;
+      if (odd.boost > picks[1].boost) picks[1] = odd;
     });
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      boosts_[i] = picks[i].boost;
+      if (picks[i].token < row_.length) lucky_[i] = {row_, picks[i].token};
+    }
   }
 
   // Calls visit(key, entry) for at least the tokens that can rival both `reached` and the best of
@@ -56,171 +64,132 @@ class Contest {
   __device__ __forceinline__ float Run(float reached, Visit visit) const {
     if (kIsRolledAhead) {
 #pragma unroll
-      for (int odd = 0; odd < 2; ++odd) {
-        reached = MaxOrNan(reached, estimator_.Bound(lucky_[odd].Get(row_).score) + boosts_[odd]);
+      for (int i = 0; i < 2; ++i) {
+        reached = MaxOrNan(reached, estimator_.Of(lucky_[i].Get(row_)) + boosts_[i]);
       }
     }
 #pragma unroll 1
-    for (int32_t first = row_.begin; true; first += kStretchChunks) {
+    for (int32_t first = row_.begin; true; first += kHeatChunks) {
       const bool is_ahead = kIsRolledAhead && first == row_.begin;
-      const int32_t end = min(first + kStretchChunks, row_.end);
+      const int32_t end = min(first + kHeatChunks, row_.end);
       const bool has_head = first == row_.begin && row_.own_head > 0;
       const bool has_tail = end == row_.end && row_.own_edges > row_.own_head;
       if (Thread() == 0) Shared().contest.contenders = (has_head ? 1 : 0) + (has_tail ? 1 : 0);
 
       // Bound the winner's key, unless so few chunks reach the floor that all can be tried.
-      uint32_t slots = kIsRolledAhead ? OwnSlots(row_, first) : summaries_.Reaching(first, floor_);
-      bool is_rolled = true;
-      if (!kIsRolledAhead || !IsProbedAhead()) {
-        is_rolled = __syncthreads_count(slots != 0) > kFewContenders || kIsRolledAhead;
-        if (is_rolled) reached = MaxOrNan(reached, Probe(first, end, is_ahead));
-      }
+      uint32_t slots = Allowed<kIsRolledAhead>(first);
+      const bool is_rolled = is_ahead || !AreFew<kIsRolledAhead>(first, end, slots);
+      float mark = 0;
       if (is_rolled) {
+        if (!is_ahead) reached = MaxOrNan(reached, RollAndProbe(first, end));
         reached = HighestOf(is_ahead ? Crew::OfTeam() : Crew::OfBlock(), reached);
         // Such a key settles nothing.
-        slots = kIsRolledAhead && !rules::IsFinite(reached)
-                    ? 0
-                    : Sift(first, slots, KeyToRival(reached));
+        if (kIsRolledAhead && !rules::IsFinite(reached)) return reached;
+        mark = MarkFor(reached);
       }
 
-      // Contenders are chunks, counted from the one before the stretch. The tokens before and after
-      // the row's chunks count as a chunk each.
-      uint16_t* contenders = Shared().contenders;
-      if (Thread() == 0 && has_head) contenders[0] = 0;
-      if (Thread() == 0 && has_tail) contenders[has_head ? 1 : 0] = end - first + 1;
-      if (slots != 0) {
-        uint16_t* next = contenders + ClaimPlaces(&Shared().contest.contenders, __popc(slots));
-        while (slots != 0) *next++ = TakeBit(slots) * kThreads + Thread() + 1;
+      // List the chunks that contend. The tokens before and after all chunks count as one each.
+      if (Thread() == 0 && has_head) Shared().contenders[0] = -1;
+      if (Thread() == 0 && has_tail) Shared().contenders[has_head ? 1 : 0] = end;
+#pragma unroll 1
+      for (int32_t from = first;;) {
+        if (is_rolled) slots = Sift(first, from, slots, mark);
+        Enter(from, slots);
+        if ((from += kStretchChunks) >= end) break;
+        slots = Allowed<kIsRolledAhead>(from);
       }
       __syncthreads();
-      Evaluate(first, is_rolled, KeyToRival(reached), visit);
+      Evaluate(first, first - (has_head ? 1 : 0), end + (has_tail ? 1 : 0), is_rolled, mark, visit);
       if (end == row_.end) return reached;
       __syncthreads();
     }
   }
 
  private:
-  // log2 of the chunks of a group, and of a pair of them.
-  static constexpr int kGroupChunkBits = rules::kGroupBits - Format::kChunkBits;
-  static constexpr int kPairChunkBits = kGroupChunkBits + 1;
-  static constexpr int kGroupsPerSlot = kThreads >> kGroupChunkBits;
-
   __device__ rules::Noise Noise() const { return Shared().plan.noise.For(purpose_, draw_); }
 
-  // Those of a stretch, and the next if its last chunk or the row's tail may reach into that.
   __device__ int32_t Pairs(int32_t first) const {
-    return ((min(first + kStretchChunks, row_.end) + 1) >> kPairChunkBits) -
-           (first >> kPairChunkBits) + 1;
+    return Lifts<Format>::PairsOf(min(row_.end - first, kHeatChunks));
   }
 
-  // Where a thread has one pair, it needs no summaries to choose what to look up.
-  __device__ bool IsProbedAhead() const {
-    return row_.end - row_.begin <= kThreads << kPairChunkBits;
+  template <bool kHasNoFloor>
+  __device__ __forceinline__ uint32_t Allowed(int32_t from) const {
+    return kHasNoFloor ? OwnSlots(row_, from) : summaries_.Reaching(from, bounds_.floor);
   }
 
-  __device__ __forceinline__ Values<Least, 2> Roll(const rules::Noise& noise, int32_t first,
-                                                   uint32_t i) const {
-    const rules::Noise::Pair bits = noise.GroupPair((first >> kPairChunkBits) + i);
-    const Least even = Least::Of(bits.even);
-    const Least odd = Least::Of(bits.odd);
-    auto& contest = Shared().contest;
-    reinterpret_cast<float2*>(contest.exponentials)[i] = {even.exponential, odd.exponential};
-    reinterpret_cast<uint16_t*>(contest.positions)[i] = even.position | odd.position << 8;
-
-    const float unit = estimator_.Unit();
-    const uint32_t lifts = Bf16::RoundUp(even.Boost() * unit, odd.Boost() * unit);
-    const uint32_t slot = 2 * i / kGroupsPerSlot;
-    const uint32_t column = 2 * i % kGroupsPerSlot;
-    const auto lift_at = [](uint32_t slot, uint32_t column) -> uint16_t& {
-      return reinterpret_cast<uint16_t*>(LiftsOf(slot / kTileSlots) + column)[slot % kTileSlots];
-    };
-    if (slot < 32) {
-      lift_at(slot, column) = lifts;
-      lift_at(slot, column + 1) = lifts >> 16;
-    }
-    if (column == 0 && slot > 0) lift_at(slot - 1, kGroupsPerSlot) = lifts;
-    return {{even, odd}};
+  // A barrier. The slots are those of the first stretch.
+  template <bool kHasNoFloor>
+  __device__ __forceinline__ bool AreFew(int32_t first, int32_t end, uint32_t slots) const {
+#pragma unroll 1
+    while ((first += kStretchChunks) < end) slots |= Allowed<kHasNoFloor>(first);
+    return __syncthreads_count(slots != 0) <= kFewContenders && !kHasNoFloor;
   }
 
-  // A lift is the most that noise adds to a group's scores. They lie as the summaries do, and each
-  // slot's are followed by the first of the next.
-  static __device__ uint2* LiftsOf(int tile) {
-    return Shared().contest.lifts + tile * (kGroupsPerSlot + 1);
-  }
-
-  // The group is counted from the stretch's first.
-  static __device__ int32_t LuckiestOf(int32_t first, int32_t group, const Least& least) {
-    return (first << Format::kChunkBits) + group * rules::kGroupSize + least.position;
-  }
-
-  static __device__ Least LeastAt(int32_t group) {
-    return {Shared().contest.exponentials[group], Shared().contest.positions[group]};
-  }
-
-  static __device__ Least LeastOf(int32_t first, int32_t token) {
-    return LeastAt((token >> rules::kGroupBits) - (first >> kGroupChunkBits));
-  }
-
-  // Each thread looks up the most promising of its groups' luckiest tokens, and returns its key.
-  __device__ __forceinline__ float Probe(int32_t first, int32_t end, bool is_rolled) const {
-    float best_bound = -rules::kInfinity;
-    float best_boost = 0;
-    int32_t best_token = -1;
+  // Each thread looks up the most promising of its groups' lucky tokens, and returns its key.
+  __device__ __forceinline__ float RollAndProbe(int32_t first, int32_t end) const {
+    float best_reach = -rules::kInfinity;
+    Lucky best;
     ForThreads(Pairs(first), [&](int32_t i) {
-      const int32_t id = first + (i << kPairChunkBits);
-      const Values<Least, 2> pair = is_rolled
-                                        ? Values<Least, 2>{{LeastAt(2 * i), LeastAt(2 * i + 1)}}
-                                        : Roll(Noise(), first, i);
-      if (id + (1 << kPairChunkBits) > end) return;
+      const auto pair = Lifts<Format>::Roll(Noise(), estimator_.Unit(), first, i);
 #pragma unroll
-      for (int odd = 0; odd < 2; ++odd) {
-        const Least least = pair.of[odd];
-        const int32_t token = LuckiestOf(first, 2 * i + odd, least);
-        const float summary = summaries_.Of(max((token - row_.head) >> Format::kChunkBits, first));
-        const float bound = estimator_.Bound(summary) + least.Boost();
-        if (summary >= floor_ && bound > best_bound) {
-          best_bound = bound;
-          best_boost = least.Boost();
-          best_token = token;
+      for (const Lucky& lucky : pair.of) {
+        const int32_t chunk = max((lucky.token - row_.head) >> Format::kChunkBits, first);
+        const float summary = summaries_.Of(chunk);
+        const float reach = fmaf(lucky.boost, estimator_.Unit(), summary);
+        if ((chunk < end) & (summary >= bounds_.sure) & (reach > best_reach)) {
+          best_reach = reach;
+          best = lucky;
         }
       }
     });
-    if (best_token < 0) return -rules::kInfinity;
-    const Entry entry{best_token, UneditedScore<Format>(row_, best_token)};
-    return entry.score >= floor_ ? estimator_.Of(entry) + best_boost : -rules::kInfinity;
+    if (best.token >= row_.length) return -rules::kInfinity;
+    const Entry entry = Lookup<Format>(row_, best.token).Get(row_);
+    return entry.score >= bounds_.sure ? estimator_.Of(entry) + best.boost : -rules::kInfinity;
   }
 
-  // Of this thread's slots, those whose chunks may have a key of `needed`.
-  __device__ __forceinline__ uint32_t Sift(int32_t first, uint32_t slots, float needed) const {
-    // Rounding is monotonic, so a sum that reaches the mark still does when both are in bf16.
-    const float mark = fmaxf(estimator_.ScoreAt(KeyToRival(needed)), Bf16::kLowest);
-    const float rounded_mark = __bfloat162float(__float2bfloat16_rd(mark));
-    // Where the row has a head, a chunk may reach into the next group.
-    const int32_t offset = FirstToken<Format>(row_, Thread());
-    const int first_column = offset >> rules::kGroupBits;
-    const int last_column = (offset + Format::kPerChunk - 1) >> rules::kGroupBits;
-    return summaries_.Reaching(first, slots, rounded_mark, [&](int tile, uint2 summaries) {
-      const uint2 own = LiftsOf(tile)[first_column];
-      const uint2 next = LiftsOf(tile)[last_column];
-      return uint2{Bf16::AddPairs(summaries.x, Bf16::MaxPair(own.x, next.x)),
-                   Bf16::AddPairs(summaries.y, Bf16::MaxPair(own.y, next.y))};
+  // What a score and its lift must add up to, to rival a key. Rounding is monotonic, so a sum that
+  // reaches the mark still does when both are in bf16. The margin is doubled for the change of
+  // unit.
+  __device__ float MarkFor(float key) const {
+    const float mark = fmaxf(estimator_.ScoreAt(KeyToRival(KeyToRival(key))), Bf16::kLowest);
+    return __bfloat162float(__float2bfloat16_rd(mark));
+  }
+
+  // Narrows this thread's slots of the stretch from a chunk on.
+  __device__ __forceinline__ uint32_t Sift(int32_t first, int32_t from, uint32_t slots,
+                                           float mark) const {
+    const int first_tile = static_cast<uint32_t>(from - first) / kTileChunks;
+    return summaries_.Reaching(from, slots, mark, [&](int tile, uint2 summaries) {
+      const uint2 lifts = Lifts<Format>::OfOwnChunks(row_.head, first_tile + tile);
+      return uint2{Bf16::AddPairs(summaries.x, lifts.x), Bf16::AddPairs(summaries.y, lifts.y)};
     });
   }
 
+  static __device__ __forceinline__ void Enter(int32_t from, uint32_t slots) {
+    if (slots == 0) return;
+    int32_t place = atomicAdd(&Shared().contest.contenders, __popc(slots));
+    if (place + __popc(slots) > kMaxContenders) return;
+    while (slots != 0) Shared().contenders[place++] = from + TakeBit(slots) * kThreads + Thread();
+  }
+
   // A thread takes a token at a time. If that would be many turns, it first looks at their scores.
+  // Where the list has overflowed, all chunks from `begin` to `end` contend.
   template <typename Visit>
-  __device__ __forceinline__ void Evaluate(int32_t first, bool is_rolled, float needed,
-                                           Visit visit) const {
-    const int32_t count = Shared().contest.contenders << Format::kChunkBits;
+  __device__ __forceinline__ void Evaluate(int32_t first, int32_t begin, int32_t end,
+                                           bool is_rolled, float mark, Visit visit) const {
+    const bool is_listed = Shared().contest.contenders <= kMaxContenders;
+    const int32_t count =
+        (is_listed ? Shared().contest.contenders : end - begin) * Format::kPerChunk;
     const auto token_at = [&](int32_t i) {
-      const int32_t id = first - 1 + Shared().contenders[i >> Format::kChunkBits];
-      return FirstToken<Format>(row_, id) + (i & (Format::kPerChunk - 1));
+      const int32_t at = i >> Format::kChunkBits;
+      const int32_t id = is_listed ? Shared().contenders[at] : begin + at;
+      return row_.head + id * Format::kPerChunk + (i & (Format::kPerChunk - 1));
     };
     const auto may_win = [&](int32_t i) {
       const int32_t token = min(max(token_at(min(i, count - 1)), 0), row_.length - 1);
       const float score = UneditedScore<Format>(row_, token);
-      const float boost = LeastOf(first, token).Boost();
-      return score >= floor_ && !(is_rolled && estimator_.Bound(score) + boost < needed);
+      return (score >= bounds_.floor) &
+             (!is_rolled | (score + Lifts<Format>::Of(first, token) >= mark));
     };
 #pragma unroll 1
     for (int32_t base = Thread(); base < count; base += 32 * kThreads) {
@@ -237,21 +206,21 @@ class Contest {
         const int32_t token = token_at(base + TakeBit(turns) * kThreads);
         if (token < 0 || token >= row_.length) continue;
         const Lookup<Format> lookup(row_, token);
-        const Least least = is_rolled ? LeastOf(first, token) : LeastAround(Noise(), token);
-        const float gumbel = least.Gumbel(Noise(), token);
+        KeepInLoop();
+        const float gumbel = LeastAround(Noise(), token).Gumbel(Noise(), token);
         const Entry entry = lookup.Get(row_);
-        visit(entry.score >= floor_ ? estimator_.Of(entry) + gumbel : -rules::kInfinity, entry);
+        visit(entry.score >= bounds_.floor ? estimator_.Of(entry) + gumbel : -rules::kInfinity,
+              entry);
       }
     }
   }
 
   const Row& row_;
   Summaries summaries_;
-  float floor_;
+  Bounds bounds_;
   Estimator estimator_;
   rules::Purpose purpose_;
   int32_t draw_;
-  // The luckiest tokens of one pair of groups.
   Lookup<Format> lucky_[2];
   float boosts_[2] = {};
 };

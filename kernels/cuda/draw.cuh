@@ -68,14 +68,15 @@ __device__ __forceinline__ float RoughKey(const Odds& odds, Dice dice, Entry ent
          LeastAround(noise, entry.token).Gumbel(noise, entry.token);
 }
 
-// Calls visit(key, entry) for this member's tokens at or above `floor` that can rival `reached`
+// Calls visit(key, entry) for this member's tokens within the bounds that can rival `reached`
 // and the best of the row, and returns a key that all the others fall short of.
 template <typename Format, typename Odds, typename Visit>
-__device__ __forceinline__ float ForContenders(Source<Format> source, float floor, float reached,
+__device__ __forceinline__ float ForContenders(Source<Format> source, Bounds bounds, float reached,
                                                Odds odds, Dice dice, Visit visit) {
   const FromHighest<Odds> estimator{odds, dice.Scale()};
   const auto try_alone = [&](int32_t token, const float(&score)[1]) {
-    if (!(score[0] >= floor)) return;
+    if (!(score[0] >= bounds.floor)) return;
+    KeepInLoop();
     const rules::Noise noise = dice.Noise();
     const Least least = LeastAround(noise, token);
     if (estimator.Bound(score[0]) + least.Boost() < KeyToRival(reached)) return;
@@ -87,7 +88,7 @@ __device__ __forceinline__ float ForContenders(Source<Format> source, float floo
     return reached;
   }
   const Row& row = Shared().row;
-  reached = Contest<Format, FromHighest<Odds>>(row, floor, estimator, dice.purpose, dice.draw)
+  reached = Contest<Format, FromHighest<Odds>>(row, bounds, estimator, dice.purpose, dice.draw)
                 .Run(reached, visit);
   VisitEdits(row.overlay, Thread(), try_alone);
   return reached;
@@ -95,10 +96,10 @@ __device__ __forceinline__ float ForContenders(Source<Format> source, float floo
 
 // This thread's part of a draw.
 template <typename Format, typename Odds>
-__device__ __forceinline__ Leaders Estimate(Source<Format> source, float floor, Odds odds,
+__device__ __forceinline__ Leaders Estimate(Source<Format> source, Bounds bounds, Odds odds,
                                             Dice dice) {
   Leaders own;
-  const float reached = ForContenders(source, floor, Odds::kLikelyKey, odds, dice,
+  const float reached = ForContenders(source, bounds, Odds::kLikelyKey, odds, dice,
                                       [&](float key, Entry entry) { own.Enter(key, entry); });
   own.AllowFor(reached);
   return own;
@@ -115,7 +116,7 @@ __device__ __noinline__ Winner DrawExactly(Source<Format> source, float floor, f
                                            Odds odds, Dice dice) {
   rules::Contender best{-rules::kInfinity, INT32_MAX};
   float best_score = 0;
-  ForContenders(source, floor, best_estimate, odds, dice, [&](float key, Entry entry) {
+  ForContenders(source, {floor, floor}, best_estimate, odds, dice, [&](float key, Entry entry) {
     if (!(entry.score >= floor && key >= KeyToRival(best_estimate))) return;
     const rules::Contender entrant{ExactKey(odds, dice, entry), entry.token};
     if (entrant.key > -rules::kInfinity && entrant.Beats(best)) {
@@ -134,7 +135,7 @@ __device__ __noinline__ Winner DrawExactly(Source<Format> source, float floor, f
 // contents.
 template <typename Format, typename Odds>
 __device__ __noinline__ Winner Draw(Source<Format> source, float floor, Odds odds, Dice dice) {
-  const Leaders leaders = Estimate(source, floor, odds, dice).OfCrew(source.crew());
+  const Leaders leaders = Estimate(source, {floor, floor}, odds, dice).OfCrew(source.crew());
   return leaders.IsSettled() ? leaders.first : DrawExactly(source, floor, leaders.best, odds, dice);
 }
 

@@ -14,13 +14,13 @@
 namespace logitd::cuda {
 
 struct Finished {
-  float cut;
+  float cut;      // The floor, if not asked for.
   Winner winner;  // Of draw 0; token -1 if not asked for, or if the estimates do not settle it.
 };
 
 // For a list of 1 to kShortlistCapacity entries that holds all that top-k keeps. It leaves out a
 // top-p that weighs the whole row. The cut is at least `floor`, which is at least min-p's.
-template <bool kDraws>
+template <bool kCuts, bool kDraws>
 __device__ __forceinline__ Finished FinishFew(int32_t count, float floor, float highest) {
   // An amount holds a token's weight and, above that, counts it.
   constexpr int kCountShift = 56;
@@ -52,7 +52,7 @@ __device__ __forceinline__ Finished FinishFew(int32_t count, float floor, float 
   }
   __syncthreads();
 
-  Finished finished{};
+  Finished finished{floor, {-1, 0}};
   if (WarpId() == 0) {
     constexpr int kPerLane = kShortlistCapacity / 32;
     const auto for_own = [&](auto use) {
@@ -60,43 +60,32 @@ __device__ __forceinline__ Finished FinishFew(int32_t count, float floor, float 
       for (int j = 0; j < kPerLane; ++j)
         use(j, min(32 * j + LaneId(), count - 1), 32 * j + LaneId() < count);
     };
-    float scores[kPerLane];
-    uint64_t higher[kPerLane];
-    for_own([&](int j, int i, bool /*exists*/) {
-      scores[j] = shared.list[i].score;
-      higher[j] = higher_amounts[i];
-    });
-    const auto lowest_where = [&](auto is_kept) {
-      float lowest = highest;
-      for_own([&](int j, int /*i*/, bool /*exists*/) {
-        if (is_kept(higher[j])) lowest = fminf(lowest, scores[j]);
-      });
-      return WarpLowest(lowest);
-    };
-
     const rules::Filters filters = plan.Filters();
-    const float top_k_cut = lowest_where(
-        [&](uint64_t amount) { return static_cast<int32_t>(amount >> kCountShift) < plan.top_k; });
-    finished = {fmaxf(top_k_cut, floor), {-1, 0}};
-    if (filters.HasTopP() && !plan.weighs_whole_row) {
-      const float lightest = rules::TopPFloor(filters, top_k_cut, floor);
-      uint64_t total = 0;
-      for_own([&](int j, int i, bool exists) {
-        total += exists && scores[j] >= lightest ? amounts[i] : 0;
-      });
-      const uint64_t target =
-          rules::TopPTarget(filters.top_p, WarpReduce<Add>(total) & kWeightMask);
-      finished.cut =
-          fmaxf(finished.cut,
-                lowest_where([&](uint64_t amount) { return (amount & kWeightMask) < target; }));
-    }
-    if constexpr (kDraws) {
-      Leaders leaders;
-      for_own([&](int j, int i, bool exists) {
-        if (exists && scores[j] >= finished.cut) leaders.Enter(keys[i], shared.list[i]);
-      });
-      finished.winner = leaders.OfWarp().Winner();
-    }
+    const float lightest = rules::TopPFloor(filters, rules::kLowest, floor);
+    Entry entries[kPerLane];
+    uint64_t higher[kPerLane];
+    uint64_t total = 0;
+    for_own([&](int j, int i, bool exists) {
+      entries[j] = shared.list[i];
+      higher[j] = higher_amounts[i];
+      const bool is_in_top_k =
+          exists & (static_cast<int32_t>(higher[j] >> kCountShift) < plan.top_k);
+      if (!is_in_top_k) entries[j].score = NAN;
+      total += entries[j].score >= lightest ? amounts[i] : 0;
+    });
+    const uint64_t target = rules::TopPTarget(filters.top_p, WarpReduce<Add>(total) & kWeightMask);
+    const bool applies_top_p = filters.HasTopP() && !plan.weighs_whole_row;
+
+    Leaders leaders;
+    float lowest = highest;
+    for_own([&](int j, int i, bool /*exists*/) {
+      if (!(entries[j].score >= floor) | (applies_top_p & ((higher[j] & kWeightMask) >= target)))
+        return;
+      if (kDraws) leaders.Enter(keys[i], entries[j]);
+      lowest = fminf(lowest, entries[j].score);
+    });
+    if (kCuts) finished.cut = WarpLowest(lowest);
+    if (kDraws) finished.winner = leaders.OfWarp().Winner();
   }
   return Share(Thread() == 0, finished);
 }

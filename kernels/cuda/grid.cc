@@ -7,14 +7,27 @@ namespace {
 
 constexpr int kFirstPtxWithClusters = 90;
 
-int TeamSize(const Shape& shape, int blocks, int largest_teams) {
-  if (shape.row_bytes <= kMaxBytesWithoutTeam) return 1;
+int TeamSize(const Shape& shape, int multiprocessors, int largest_teams) {
+  if (multiprocessors == 1 || shape.row_bytes <= kMaxBytesWithoutTeam) return 1;
   if (shape.rows <= largest_teams && shape.row_bytes > shape.large_team_bytes) return kMaxTeam;
-  int team = kPortableTeam;
-  // Beyond one block a multiprocessor, the members' common work costs more than they save.
-  while (team > 1 && (shape.rows * team > blocks || shape.row_bytes / team < kMinBytesPerBlock)) {
-    team /= 2;
-  }
+  // Clusters of more than two cannot be packed into quite all the multiprocessors.
+  const auto room_for = [&](int team) {
+    return multiprocessors - (team > 2 ? multiprocessors / 12 : 0);
+  };
+  const auto is_worth_doubling = [&](int team) {
+    const int64_t blocks = shape.rows * team;
+    const int64_t bytes = shape.row_bytes / team / 2;
+    if (2 * blocks <= room_for(2 * team)) return bytes >= kMinBytesPerBlock;
+    if (2 * blocks <= multiprocessors) return bytes >= kMinBytesPerCrowdedBlock;
+    // Smaller parts even out a few waves of blocks, but should not spoil a single one.
+    const bool starts_second_wave =
+        blocks <= int64_t{kBlocksPerMultiprocessor} * room_for(team) &&
+        2 * blocks > int64_t{kBlocksPerMultiprocessor} * room_for(2 * team);
+    return bytes >= kMinBytesPerSharingBlock && blocks < int64_t{kFewBlocks} * multiprocessors &&
+           (team == 1 || !starts_second_wave);
+  };
+  int team = 1;
+  while (team < kPortableTeam && is_worth_doubling(team)) team *= 2;
   return team;
 }
 

@@ -16,6 +16,9 @@ __device__ __forceinline__ int TakeBit(uint32_t& bits) {
   return index;
 }
 
+// Later loads stay where they are, rather than hold registers all through their loop.
+__device__ __forceinline__ void KeepInLoop() { asm volatile("" ::: "memory"); }
+
 // Within 2 ulp, with results below 2^-126 flushed to 0.
 __device__ __forceinline__ float RoughExp2(float x) {
   float y;
@@ -61,10 +64,10 @@ __device__ __forceinline__ uint32_t SharedAddress(const void* variable) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(variable));
 }
 
-// As atomicAdd, for a count below 64. Where it can see that all lanes add to one place, the
+// As atomicAdd, for a count below 16. Where it can see that all lanes add to one place, the
 // compiler first scans the warp, which takes several times as long as the conflicts that it saves.
 __device__ __forceinline__ int32_t ClaimPlaces(int32_t* counter, int32_t count) {
-  return atomicAdd(counter + (count >> 6), count);
+  return atomicAdd(counter + (count >> 4), count);
 }
 
 // Starts to copy 16 bytes from global to shared memory, if `wanted`.

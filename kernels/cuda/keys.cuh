@@ -24,9 +24,9 @@ __device__ __forceinline__ float RoughRate(float temperature) {
   return is_ordinary ? __fdividef(static_cast<float>(1 / rules::kLn2), temperature) : NAN;
 }
 
-// How far below its z the key of the highest score is in all but one draw in 3,000. A search may
+// How far below its z the key of the highest score is in all but one draw in 80,000. A search may
 // ignore lower keys, as long as it then finds one that is not.
-inline constexpr float kLikelyShortfall = 3;
+inline constexpr float kLikelyShortfall = 3.5;
 
 // rules::Exponential, within a relative 1e-5.
 __device__ __forceinline__ float RoughExponential(uint64_t bits) {

@@ -10,25 +10,30 @@
 
 namespace logitd::cuda {
 
-// Puts this member's entries after each other member's own, or only the leader's, and returns how
-// many it is to get itself. Lane i says how many member i claimed; all of them must fit.
+// How many entries each member of a team has.
+struct Shares {
+  int32_t by_lane;  // Of member i in lane i, and 0 in later ones.
+  int32_t own = __shfl_sync(kAllLanes, by_lane, Team::Rank());
+  int32_t earlier = WarpReduce<Add>(LaneId() < Team::Rank() ? by_lane : 0);
+  int32_t total = WarpReduce<Add>(by_lane);
+
+  __device__ int32_t OfOthers() const { return total - own; }
+};
+
+// Puts this member's entries after each other member's own, or only the leader's. All must fit.
 template <typename T>
-__device__ __forceinline__ int32_t SendToTeam(const Parcel& parcel, T* entries, int32_t by_lane,
-                                              bool to_leader = false) {
-  const int self = Team::Rank();
-  const int32_t own = __shfl_sync(kAllLanes, by_lane, self);
-  const int32_t earlier = WarpReduce<Add>(LaneId() < self ? by_lane : 0);
+__device__ __forceinline__ void SendToTeam(const Parcel& parcel, T* entries, const Shares& shares,
+                                           bool to_leader = false) {
+  if (shares.own == 0) return;
   const int recipient_bits = to_leader ? 0 : BitWidth(Team::Size() - 1);
   const int rank = Thread() & ((1 << recipient_bits) - 1);
-  const int32_t theirs = __shfl_sync(kAllLanes, by_lane, rank);
-  T* to = entries + earlier + (rank > self ? theirs : 0);
-  if (rank != self) {
+  const int32_t theirs = __shfl_sync(kAllLanes, shares.by_lane, rank);
+  T* to = entries + shares.earlier + (rank > Team::Rank() ? theirs : 0);
+  if (rank == Team::Rank()) return;
 #pragma unroll 1
-    for (int32_t i = Thread() >> recipient_bits; i < own; i += kThreads >> recipient_bits) {
-      parcel.Send(rank, to + i, entries[i]);
-    }
+  for (int32_t i = Thread() >> recipient_bits; i < shares.own; i += kThreads >> recipient_bits) {
+    parcel.Send(rank, to + i, entries[i]);
   }
-  return WarpReduce<Add>(by_lane) - own;
 }
 
 // The list or a shorter one, while a pass fills it.
@@ -56,13 +61,6 @@ struct Roster {
     for (int i = 0; i < N; ++i) {
       if ((chosen & (1U << i)) != 0) *next++ = {first_token + i, scores[i]};
     }
-  }
-
-  // Gives every member all the entries.
-  __device__ __forceinline__ void Gather(int32_t by_lane) const {
-    if (Team::Size() == 1) return;
-    const Parcel parcel;
-    parcel.Receive(SendToTeam(parcel, entries, by_lane) * sizeof(Entry));
   }
 };
 
@@ -92,10 +90,13 @@ __device__ __forceinline__ Claims CloseRosters(Crew crew) {
 // member has them all.
 __device__ __forceinline__ int32_t FinishRoster(Crew crew, const Roster& roster) {
   const Claims claims = CloseRosters(crew);
-  const int32_t by_lane = claims.of_list + claims.of_shorter;
-  const int32_t count = WarpReduce<Add>(by_lane);
-  if (crew.size > 1 && count <= roster.capacity) roster.Gather(by_lane);
-  return count;
+  const Shares shares{claims.of_list + claims.of_shorter};
+  if (crew.size > 1 && shares.total <= roster.capacity) {
+    const Parcel parcel;
+    SendToTeam(parcel, roster.entries, shares);
+    parcel.Receive(shares.OfOthers() * sizeof(Entry));
+  }
+  return shares.total;
 }
 
 // Lists this member's tokens of the row that pass the test, all of which are at or above `floor`.

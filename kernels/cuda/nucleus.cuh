@@ -17,12 +17,6 @@
 
 namespace logitd::cuda {
 
-// A filter drops all scores below `floor`, and keeps all from `sure` up.
-struct Bounds {
-  float floor = rules::kLowest;
-  float sure = rules::kInfinity;
-};
-
 template <typename Format>
 __device__ __forceinline__ bool AreBinsExact() {
   return FineBins<Format>::kIsExact && Shared().row.overlay.edit_count == 0;

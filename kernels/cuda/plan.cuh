@@ -62,26 +62,26 @@ template <typename IsValid>
 __device__ __forceinline__ void CompletePlan(const Slot& slot, const Row& row, bool is_unchecked,
                                              IsValid is_valid) {
   const int warp = WarpId();
-  if (LaneId() != 0 || warp < kWarps - (is_unchecked ? 8 : 5)) return;
+  if (LaneId() != 0 || warp == 0 || warp > (is_unchecked ? 8 : 5)) return;
   Plan& plan = Shared().plan;
   const rules::Filters filters = plan.Filters();
-  if (warp == kWarps - 1) {
+  if (warp == 1) {
     plan.noise =
         rules::Noise(CoordinatesOf(slot, plan.fields[kSeed], plan.fields[kOffset],
                                    plan.fields[kStream], plan.is_own[kSeed], plan.is_own[kStream]));
-  } else if (warp == kWarps - 2) {
+  } else if (warp == 2) {
     plan.draw_scale = rules::Scale(filters.IsGreedy() ? 1 : filters.temperature);
-  } else if (warp == kWarps - 3) {
+  } else if (warp == 3) {
     plan.filter_scale = rules::Scale(rules::FilterTemperature(filters));
-  } else if (warp == kWarps - 4) {
+  } else if (warp == 4) {
     plan.min_p_reach = rules::MinPReach(filters);
-  } else if (warp == kWarps - 5) {
+  } else if (warp == 5) {
     plan.is_greedy = filters.IsGreedy();
     plan.weighs_whole_row = WeighsWholeRow(filters, row.length);
     plan.top_k = static_cast<int32_t>(filters.HasTopK(row.length) ? filters.top_k : 0);
-  } else if (warp == kWarps - 6   ? filters.Fault() != nullptr
-             : warp == kWarps - 7 ? plan.Penalties().Fault() != nullptr
-                                  : !is_valid(plan)) {
+  } else if (warp == 6   ? filters.Fault() != nullptr
+             : warp == 7 ? plan.Penalties().Fault() != nullptr
+                         : !is_valid(plan)) {
     plan.valid = false;
   }
 }

@@ -42,6 +42,12 @@ struct Row {
   int32_t own_edges;
 };
 
+// A filter drops all scores below `floor`, and keeps all from `sure` up.
+struct Bounds {
+  float floor = rules::kLowest;
+  float sure = rules::kInfinity;
+};
+
 // `highest` is NaN if any score is.
 __device__ __forceinline__ int32_t StatusOf(bool is_valid, float highest) {
   if (!is_valid) return LOGITD_ROW_INVALID;

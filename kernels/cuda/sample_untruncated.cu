@@ -59,11 +59,11 @@ __device__ __forceinline__ Outcome ReadGreedy(const Row& row) {
 // Estimates z from a highest score of 0, which shifts every key alike.
 struct FromZero {
   float rate;
+  float unit;
 
-  __device__ float Unit() const { return __fdividef(1, rate); }
-  __device__ float ScoreAt(float z) const { return z * Unit(); }
-  __device__ float Bound(float score) const { return score * rate; }
-  __device__ float Of(Entry entry) const { return Bound(entry.score); }
+  __device__ float Unit() const { return unit; }
+  __device__ float ScoreAt(float z) const { return z * unit; }
+  __device__ float Of(Entry entry) const { return entry.score * rate; }
 };
 
 template <typename Format>
@@ -72,7 +72,8 @@ __device__ __forceinline__ Outcome ReadAndDraw(const Row& row, float temperature
   KeepRow(row);
   if (Thread() == kThreads - 1) Shared().plan.fields[kTemperature] = __float_as_int(temperature);
   const float rate = RoughRate(temperature);
-  Contest<Format, FromZero> contest(row, rules::kLowest, {rate});
+  Contest<Format, FromZero> contest(row, {rules::kLowest, rules::kLowest},
+                                    {rate, temperature * static_cast<float>(rules::kLn2)});
   contest.RollAhead(coordinates);
   Mail::AwaitTeam();
   float highest = OwnEdge<Format>(row).Get(row).score;

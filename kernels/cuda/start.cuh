@@ -13,12 +13,12 @@
 
 namespace logitd::cuda {
 
-template <typename Format>
-__device__ __forceinline__ void Stagger(int64_t rows, int32_t length) {
-  if (Team::Size() > 1) return;
+__device__ __forceinline__ void Stagger(const Row& row) {
   const uint32_t multiprocessors = MultiprocessorCount();
-  if (rows <= 2 * multiprocessors || blockIdx.x - multiprocessors >= multiprocessors) return;
-  const int64_t cycles = length * sizeof(typename Format::Element) / 256 * kStaggerCycles;
+  if (gridDim.x * Team::Size() <= 2 * multiprocessors ||
+      Team::Index() * Team::Size() - multiprocessors >= multiprocessors) [[likely]]
+    return;
+  const int32_t cycles = (row.end - row.begin) / (256 / sizeof(Chunk)) * kStaggerCycles;
   for (const int64_t start = clock64(); clock64() - start < cycles;) __nanosleep(200);
 }
 
@@ -28,7 +28,7 @@ __device__ __forceinline__ Row StartRow(const Batch& batch, const Slot& slot) {
   constexpr int kWordsPerSector = 8;
   const Row row = MakeRow<Format>(RowData<Format>(batch.logits, slot.row), batch.vocabulary);
   WaitForInputs(batch);
-  if (kStaggers) Stagger<Format>(batch.slots, batch.vocabulary);
+  if (kStaggers) Stagger(row);
   StartReading<Format>(row);
   // The row's mask is most likely this one, and an index would take as long to come as it does.
   if (const LogitdBitmask& masks = batch.bitmask; masks.masks > 0) {

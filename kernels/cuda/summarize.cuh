@@ -56,6 +56,7 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, Counting counting = 
   const bool counts = counting != Counting::kNone;
   const Lookup<Format> own_edge = OwnEdge<Format>(row);
   KeepRow(row);
+  if (Thread() < kCoarseBins) shared.coarse_bins[Thread()] = 0;
   if (counts) FineHistogram::Clear();
 
   // The chunks.
@@ -101,7 +102,8 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, Counting counting = 
   const Extremes all = Exchange(Crew::OfTeam(), own.OfWarp(), [](const Posts<Extremes>& posts) {
     return posts.OwnOr({0, ~0U}).OfWarp();
   });
-  if (Thread() == 0) shared.lowest_peak = rules::FromOrderKey(all.lowest);
+  if (LaneId() == 0) shared.lowest_peaks[WarpId()] = rules::FromOrderKey(all.lowest);
+  __syncwarp();
   Overview overview{rules::FromOrderKey(all.highest), counting};
   if (counts) {
     const rules::Filters filters = shared.plan.Filters();

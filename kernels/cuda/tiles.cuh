@@ -62,18 +62,22 @@ __device__ __forceinline__ uint32_t MasksOfSlots(const MaskWindow& window) {
   return masks;
 }
 
+// With about one block a multiprocessor, memory would otherwise be idle at times. With more,
+// further requests only slow it.
+__device__ __forceinline__ void PrefetchTile(const Row& row, int32_t tile) {
+  constexpr int kChunksPerLine = 128 / sizeof(Chunk);
+  static_assert(kTileChunks * 2 == kThreads * kChunksPerLine);
+  const int32_t id = tile + Thread() / 2 * kChunksPerLine;
+  if (Thread() % 2 == 0 && id < row.end &&
+      4 * gridDim.x * Team::Size() <= 5 * MultiprocessorCount())
+    PrefetchToL2(row.chunks + id);
+}
+
 // Needs no more of the overlay than its flip.
 template <typename Format>
 __device__ __forceinline__ void StartReading(const Row& row) {
-  constexpr int kChunksPerLine = 128 / sizeof(Chunk);
   StartTile<Format>(row, row.begin, ~0U);
-  // With few rows, memory has little else to do, and each tile would wait for it anew.
-  if (Team::Size() == 1 || row.end - row.begin <= kTileChunks) return;
-#pragma unroll
-  for (int line = 0; line < kPrefetchedBytes / 128; line += kThreads) {
-    const int32_t id = row.begin + kTileChunks + (line + Thread()) * kChunksPerLine;
-    if (id < row.end) PrefetchToL2(row.chunks + id);
-  }
+  if (row.end - row.begin > kTileChunks) PrefetchTile(row, row.begin + kTileChunks);
 }
 
 // Follows StartReading. Calls use(index, chunks) in whole warps, for each tile of this member's
@@ -101,6 +105,7 @@ __device__ __forceinline__ void ForEachTile(const Row& row, Use use) {
         coming = WindowOfTile<Format>(row, tile + 2 * kTileChunks);
       }
       StartTile<Format>(row, tile + kTileChunks, allowed);
+      if (!is_masked) PrefetchTile(row, tile + 2 * kTileChunks);
     }
     ApplyOverlay<Format>(row.overlay, allowed_now, chunks);
     use(static_cast<int>(static_cast<uint32_t>(tile - row.begin) / kTileChunks), chunks);

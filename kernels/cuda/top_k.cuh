@@ -53,7 +53,7 @@ class TopKRow {
         MakeRow<Format>(RowData<Format>(call.scores, Team::Index()), static_cast<int32_t>(length));
     row_.overlay.flip = call.lowest_first ? Format::kSigns : 0;
     WaitForKernelAhead();
-    Stagger<Format>(call.scores.rows, row_.length);
+    Stagger(row_);
     StartReading<Format>(row_);
     Mail::Open();
 
@@ -81,6 +81,21 @@ class TopKRow {
     call_.indices[Start() + place] = token;
     if (call_.values == nullptr) return;
     call_.values[Start() + place] = Format::Score(__ldg(Elements<Format>(row_) + token));
+  }
+
+  // Emits token_at(i) in `count` places from one on.
+  template <typename TokenAt>
+  __device__ __forceinline__ void EmitAll(int32_t place, int32_t count, TokenAt token_at) const {
+    int32_t* indices = call_.indices + Start() + place;
+    if (call_.values != nullptr)
+      return ForThreads(count, [&](int32_t i) { Emit(place + i, token_at(i)); });
+#pragma unroll 1
+    for (int32_t first = Thread(); first < count; first += kLoadsInFlight * kThreads) {
+#pragma unroll
+      for (int32_t i = 0; i < kLoadsInFlight * kThreads; i += kThreads) {
+        if (first + i < count) indices[first + i] = token_at(first + i);
+      }
+    }
   }
 
   // After `found` places have been emitted.

@@ -100,8 +100,8 @@ struct Lister {
   template <typename TokenOf>
   __device__ __forceinline__ void Append(uint32_t sure, uint32_t close, TokenOf token_of) const {
     Workspace& shared = Shared();
-    int32_t place = sure != 0 ? ClaimPlaces(shared.claimed, __popc(sure)) : 0;
-    int32_t close_place = close != 0 ? ClaimPlaces(shared.claimed + 1, __popc(close)) : 0;
+    int32_t place = sure != 0 ? atomicAdd(shared.claimed, __popc(sure)) : 0;
+    int32_t close_place = close != 0 ? atomicAdd(shared.claimed + 1, __popc(close)) : 0;
     // Only a row that has changed overflows.
     if (place + __popc(sure) > kListCapacity || close_place + __popc(close) > kMaxCloseCalls)
       return;
@@ -151,11 +151,13 @@ __device__ __forceinline__ void ListByScore(const Row& row, float low, float abo
   lister.FromRow([&](int32_t first) { return Summaries(row).Reaching(first, low); });
 }
 
-// Calls use(rank, key) for the close calls from `begin` to `end`, counted in the order of the
-// members. In this member's copy its `own` come first, ahead of the `earlier` members'.
+// Calls use(rank, key) for this member's part of the close calls, which a crew shares out in the
+// order of the members. In its copy its own come first.
 template <typename Use>
-__device__ __forceinline__ void RankCloseCalls(int32_t count, int32_t begin, int32_t end,
-                                               int32_t earlier, int32_t own, Use use) {
+__device__ __forceinline__ void RankCloseCalls(const Shares& shares, Crew crew, Use use) {
+  const auto [by_lane, own, earlier, count] = shares;
+  const int32_t begin = count * Team::Rank() >> BitWidth(crew.size - 1);
+  const int32_t end = count * (Team::Rank() + 1) >> BitWidth(crew.size - 1);
   constexpr int kThreadsEach = 16;
   const uint64_t* keys = Shared().close_calls;
   const int32_t whole = count / (4 * kThreadsEach) * (4 * kThreadsEach);
@@ -190,43 +192,36 @@ template <typename Format, bool kIsSorted>
 __device__ __forceinline__ int32_t EmitBest(const TopKRow<Format>& top) {
   Workspace& shared = Shared();
   const Claims claims = CloseRosters(Crew::OfTeam());
-  const auto of_earlier = [](int32_t by_lane) {
-    return WarpReduce<Add>(LaneId() < Team::Rank() ? by_lane : 0);
-  };
-  const auto of_own = [](int32_t by_lane) { return __shfl_sync(kAllLanes, by_lane, Team::Rank()); };
-  const int32_t sure = WarpReduce<Add>(claims.of_list);
-  const int32_t close = WarpReduce<Add>(claims.of_shorter);
-  const int32_t earlier_sure = of_earlier(claims.of_list);
-  const int32_t own_sure = of_own(claims.of_list);
-  if (sure > top.k() || close > kMaxCloseCalls) return 0;  // The row has changed.
-  const int32_t found = min(sure + close, top.k());
+  const Shares sure{claims.of_list};
+  const Shares close{claims.of_shorter};
+  if (sure.total > top.k() || close.total > kMaxCloseCalls) return 0;  // The row has changed.
+  const int32_t found = min(sure.total + close.total, top.k());
 
   // The list goes out while the close calls are under way.
   const Parcel parcel;
-  int32_t coming = 0;
-  if (Team::Size() > 1)
-    coming = SendToTeam(parcel, shared.close_calls, claims.of_shorter, kIsSorted);
-  ForThreads(own_sure, [&](int32_t i) {
-    const int32_t token = shared.listed_tokens[i];
-    if (!kIsSorted) return top.Emit(earlier_sure + i, token);
-    const uint64_t key = rules::RankKey(UneditedScore<Format>(top.row(), token), token);
-    if (Team::IsLeader()) {
-      shared.rank_keys[i] = key;
-    } else {
-      parcel.Send(0, shared.rank_keys + earlier_sure + i, key);
-    }
-  });
-  if (kIsSorted && !Team::IsLeader()) return found;
-  if (kIsSorted) coming += sure - own_sure;
+  if (Team::Size() > 1) SendToTeam(parcel, shared.close_calls, close, kIsSorted);
+  if (kIsSorted) {
+    ForThreads(sure.own, [&](int32_t i) {
+      const int32_t token = shared.listed_tokens[i];
+      const uint64_t key = rules::RankKey(UneditedScore<Format>(top.row(), token), token);
+      if (Team::IsLeader()) {
+        shared.rank_keys[i] = key;
+      } else {
+        parcel.Send(0, shared.rank_keys + sure.earlier + i, key);
+      }
+    });
+    if (!Team::IsLeader()) return found;
+  } else {
+    top.EmitAll(sure.earlier, sure.own, [&](int32_t i) { return shared.listed_tokens[i]; });
+  }
+  const int32_t coming = close.OfOthers() + (kIsSorted ? sure.OfOthers() : 0);
   if (Team::Size() > 1) parcel.Receive(coming * sizeof(uint64_t));
 
-  const int sharer_bits = kIsSorted ? 0 : BitWidth(Team::Size() - 1);
-  RankCloseCalls(close, close * Team::Rank() >> sharer_bits,
-                 close * (Team::Rank() + 1) >> sharer_bits, of_earlier(claims.of_shorter),
-                 of_own(claims.of_shorter), [&](int32_t rank, uint64_t key) {
-                   if (sure + rank >= found) return;
-                   if (!kIsSorted) return top.Emit(sure + rank, rules::TokenOfRankKey(key));
-                   shared.rank_keys[sure + rank] = key;
+  RankCloseCalls(close, kIsSorted ? Crew::OfBlock() : Crew::OfTeam(),
+                 [&](int32_t rank, uint64_t key) {
+                   if (sure.total + rank >= found) return;
+                   if (!kIsSorted) return top.Emit(sure.total + rank, rules::TokenOfRankKey(key));
+                   shared.rank_keys[sure.total + rank] = key;
                  });
   if (kIsSorted) {
     __syncthreads();

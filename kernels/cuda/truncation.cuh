@@ -64,6 +64,18 @@ __device__ __forceinline__ Verdict JudgeByTopP(float score, float floor, float h
   return above > target + doubt ? Verdict::kDropped : Verdict::kTooClose;
 }
 
+template <typename Format>
+__device__ __noinline__ Verdict JudgeByTopPExactly(float score, float floor, float highest) {
+  const Plan& plan = Shared().plan;
+  const rules::Scale scale = plan.filter_scale.At(highest);
+  using Sums = Values<uint64_t, 2>;
+  const auto [total, above] = SumOver<Sums>(Source<Format>(), floor, [&](float other, Sums& sums) {
+                                const uint64_t weight = scale.Weight(other);
+                                sums += {{weight, other > score ? weight : 0}};
+                              }).of;
+  return above < rules::TopPTarget(plan.Real(kTopP), total) ? Verdict::kKept : Verdict::kDropped;
+}
+
 // The usual steps are inlined, and the rare ones are calls that nothing else has to outlive. Values
 // that did would be spilled in every row, at a microsecond a time.
 template <typename Format, Use kUse>
@@ -107,23 +119,13 @@ class Truncation {
   }
 
   __device__ __forceinline__ int32_t DrawToken(rules::Purpose purpose, int32_t draw) {
-    if (first_token_ >= 0 && purpose == rules::Purpose::kSample && draw == 0) return first_token_;
     const Dice dice{highest_, purpose, draw};
-    if (top_k_ != TopK::kListed && !source_.IsListed()) {
-      Leaders own = Estimate(Source<Format>(), cut_, PlainOdds{}, dice);
-      // One estimate has usually seen the next few winners too.
-#pragma unroll 1
-      for (int redraws = 0; redraws < kMaxRedraws; ++redraws) {
-        const Winner winner = own.OfCrew(Crew::OfTeam()).Winner();
-        if (winner.token < 0) break;
-        const Verdict verdict = Judge(winner.score);
-        if (verdict == Verdict::kKept) [[likely]]
-          return winner.token;
-        if (verdict == Verdict::kTooClose) break;
-        own.DropBelow(cut_);
-      }
+    const bool is_first = purpose == rules::Purpose::kSample && draw == 0;
+    if (is_first && first_is_kept_) return first_.token;
+    if (top_k_ == TopK::kListed || source_.IsListed()) {
+      return DrawAndCheck(*this, dice, is_first ? first_ : Winner{-1, 0});
     }
-    return DrawAndCheck(*this, dice);
+    return DrawFromRow(*this, dice);
   }
 
  private:
@@ -137,18 +139,23 @@ class Truncation {
                                : FindCandidates<Format>(plan.top_k, rules::kLowest, highest_);
     source_ = candidates.source;
     top_k_cut_ = candidates.floor;
-    if (candidates.is_tied_at_top) {
+    if (candidates.is_tied_at_top) [[unlikely]] {
       cut_ = highest_;
-    } else if (source_.listed > 0 && source_.listed <= kShortlistCapacity) [[likely]] {
-      const Finished finished = FinishFew<kUse != Use::kCut>(source_.listed, cut_, highest_);
-      cut_ = finished.cut;
-      top_p_is_open_ = plan.weighs_whole_row && cut_ < sure_;
-      if (!top_p_is_open_ || finished.winner.score >= sure_) first_token_ = finished.winner.token;
-      // The list holds only what top-k keeps.
-      if (top_p_is_open_) source_ = {};
-    } else {
-      top_k_ = TopK::kListed;
+      return;
     }
+    top_k_ = TopK::kListed;
+    if (source_.listed <= 0 || source_.listed > kShortlistCapacity) [[unlikely]]
+      return;
+    const Finished finished =
+        FinishFew<kUse != Use::kOneDraw, kUse != Use::kCut>(source_.listed, cut_, highest_);
+    first_ = finished.winner;
+    first_is_kept_ = first_.token >= 0 && (!plan.weighs_whole_row || first_.score >= sure_);
+    if (kUse == Use::kOneDraw) return;
+    cut_ = finished.cut;
+    top_k_ = TopK::kApplied;
+    top_p_is_open_ = plan.weighs_whole_row && cut_ < sure_;
+    // The list holds only what top-k keeps.
+    if (top_p_is_open_) source_ = {};
   }
 
   // Of the tokens from which top-p takes its total.
@@ -177,25 +184,49 @@ class Truncation {
     return self;
   }
 
+  __device__ bool IsSurelyKept(float score) const { return score >= sure_ || IsComplete(); }
+
   // Of a winner, which raises the cut if it is dropped.
+  template <bool kExactly>
   __device__ __forceinline__ Verdict Judge(float score) {
-    if (score >= sure_ || IsComplete()) [[likely]]
-      return Verdict::kKept;
     const Verdict verdict = kUse == Use::kOneDraw && top_k_ == TopK::kBounded
                                 ? JudgeByTopK<Format>(score)
-                                : JudgeByTopP<Format>(score, TopPFloor(), highest_);
+                            : kExactly ? JudgeByTopPExactly<Format>(score, TopPFloor(), highest_)
+                                       : JudgeByTopP<Format>(score, TopPFloor(), highest_);
     if (verdict == Verdict::kDropped) cut_ = rules::NextAbove(score);
     return verdict;
   }
 
-  static __device__ __noinline__ int32_t DrawAndCheck(Truncation self, Dice dice) {
+  // As DrawAndCheck, but with the likely turns in a straight line.
+  static __device__ __noinline__ int32_t DrawFromRow(Truncation self, Dice dice) {
+    self.source_ = {};
+    const float sure = self.sure_ < self.highest_ ? fmaxf(self.sure_, self.cut_) : self.cut_;
+    Leaders own = Estimate(self.source_, {self.cut_, sure}, PlainOdds{}, dice);
+    Winner winner = own.OfCrew(Crew::OfTeam()).Winner();
+    if (winner.token >= 0) [[likely]] {
+      if (self.IsSurelyKept(winner.score)) [[likely]]
+        return winner.token;
+      const Verdict verdict = self.Judge</*kExactly=*/false>(winner.score);
+      if (verdict == Verdict::kKept) return winner.token;
+      // The estimate has usually seen the next winner too.
+      own.DropBelow(self.cut_);
+      winner = own.OfCrew(Crew::OfTeam()).Winner();
+      if (winner.token >= 0 && self.IsSurelyKept(winner.score)) return winner.token;
+    }
+    return DrawAndCheck(self, dice, winner);
+  }
+
+  // The first winner may be known.
+  static __device__ __noinline__ int32_t DrawAndCheck(Truncation self, Dice dice, Winner winner) {
     self.ApplyTopK();
 #pragma unroll 1
-    for (int redraws = 0;; ++redraws) {
-      const Winner winner = Draw(self.source_, self.cut_, PlainOdds{}, dice);
-      const Verdict verdict = winner.token < 0 ? Verdict::kKept : self.Judge(winner.score);
-      if (verdict == Verdict::kKept) return winner.token;
-      if (verdict == Verdict::kTooClose || redraws == kMaxRedraws) self.Complete();
+    for (int redraws = 0;; ++redraws, winner.token = -1) {
+      if (winner.token < 0) winner = Draw(self.source_, self.cut_, PlainOdds{}, dice);
+      if (winner.token < 0 || self.IsSurelyKept(winner.score) ||
+          self.Judge</*kExactly=*/true>(winner.score) == Verdict::kKept) {
+        return winner.token;
+      }
+      if (redraws == kMaxRedraws) self.Complete();
     }
   }
 
@@ -204,7 +235,8 @@ class Truncation {
   float sure_;                        // Whatever reaches both this and the cut is kept.
   float top_k_cut_ = rules::kLowest;  // Or less, until it is applied.
   Source<Format> source_;
-  int32_t first_token_ = -1;
+  Winner first_{-1, 0};  // Of draw 0, if FinishFew has made it.
+  bool first_is_kept_ = false;
   TopK top_k_ = TopK::kApplied;
   bool top_p_is_open_ = false;
 };

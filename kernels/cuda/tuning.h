@@ -16,16 +16,18 @@ inline constexpr int kLoadsInFlight = 4;
 // A team is a cluster of blocks that share the reading of one row.
 inline constexpr int kMaxTeam = 16;
 inline constexpr int kMaxBytesWithoutTeam = 24 << 10;
+// The least that makes a block worth its common work, if it has a multiprocessor to itself, if some
+// must double up, and if all do. The last applies below kFewBlocks a multiprocessor.
 inline constexpr int kMinBytesPerBlock = 6 << 10;
+inline constexpr int kMinBytesPerCrowdedBlock = 48 << 10;
+inline constexpr int kMinBytesPerSharingBlock = 140 << 10;
+inline constexpr int kFewBlocks = 3;
 // Not every GPU can run a larger team than this. Its mail is slower, so it pays only on rows above
 // these sizes: the first for kernels that send little, the second for the others.
 inline constexpr int kPortableTeam = 8;
 inline constexpr int kLargeTeamBytesIfQuiet = 256 << 10;
 inline constexpr int kLargeTeamBytes = 512 << 10;
 inline constexpr int kInboxBytesPerMember = 32 * 16;
-
-// What a member of a team asks of L2 at once, beyond the tile that it loads.
-inline constexpr int kPrefetchedBytes = 128 << 10;
 
 // Shared memory. A larger workspace, with 3 KB beside it, would halve the L1 cache.
 inline constexpr int kMaxWorkspaceBytes = 95 << 10;
@@ -52,8 +54,8 @@ inline constexpr int kFineBins = 8192;
 // TopK compares so many tokens around its k-th with one another, rather than count them again.
 inline constexpr int kMaxCloseCalls = 512;
 
-// Cycles that the second block on a multiprocessor waits, for each 256 bytes of a row, when more
-// rows will follow. Out of step, one block reads while the other finishes.
+// Cycles that the second block on a multiprocessor waits, for each 256 bytes of its slice, when
+// more blocks will follow. Out of step, one block reads while the other finishes.
 inline constexpr int kStaggerCycles = 20;
 
 // Redraws after which finding the exact cut is the cheaper way.

@@ -7,7 +7,6 @@
 #include "kernels/api/call.h"
 #include "kernels/cuda/intrinsics.cuh"
 #include "kernels/cuda/jobs.h"
-#include "kernels/cuda/keys.cuh"
 #include "kernels/cuda/row.cuh"
 #include "kernels/cuda/tuning.h"
 #include "kernels/rules/noise.h"
@@ -54,16 +53,16 @@ inline constexpr int kListSlack = 8;
 
 // Later passes take a slice in stretches, in which a word has a bit for each of a thread's chunks.
 inline constexpr int kStretchChunks = 32 * kThreads;
-inline constexpr int kStretchGroups = kStretchChunks * Bf16::kPerChunk / rules::kGroupSize;
+// A draw takes it in heats, for each of which it holds all the noise at once.
+inline constexpr int kHeatChunks = 4 * kStretchChunks;
+inline constexpr int kMaxContenders = 2 * kListCapacity;
 
 struct Workspace {
   // Each of these lasts for one step only.
   union alignas(16) {
     uint32_t bins[2 * kBins];
     struct {
-      float exponentials[kStretchGroups + 2];
-      uint2 lifts[(kStretchGroups + 32) / 4];
-      uint8_t positions[kStretchGroups + 2];
+      uint2 lifts[kHeatChunks / 32 + 34];
       int32_t contenders;
     } contest;
     struct {
@@ -84,7 +83,7 @@ struct Workspace {
   union alignas(128) {
     Entry list[kListCapacity + kListSlack];
     int32_t listed_tokens[kListCapacity];
-    uint16_t contenders[kStretchChunks + 2];
+    int32_t contenders[kMaxContenders];
   };
   union alignas(16) {
     Entry shortlist[kShortlistCapacity + kListSlack];  // Filled from the list, never from the row.
@@ -92,11 +91,13 @@ struct Workspace {
   };
   // Places taken in the list and in a shorter one, while they are being filled; 0 between uses.
   int32_t claimed[2];
+  alignas(16) uint32_t coarse_bins[kCoarseBins];  // Likewise.
 
   // What the first read left, besides the peaks.
   Row row;
   Plan plan;
-  float lowest_peak;  // Of each thread's highest, if that is allowed.
+  float
+      lowest_peaks[kWarps];  // Of each thread's highest, if that is allowed: a copy for each warp.
   Entry edges[2 * Bf16::kPerChunk];
   uint2 summaries[kSummariesPerThread / 4][kThreads];
 
@@ -115,7 +116,7 @@ __device__ __forceinline__ Workspace& Shared() {
 
 // Leaves the row where later passes look for it.
 __device__ __forceinline__ void KeepRow(const Row& row) {
-  if (threadIdx.x != kThreads - 1) return;
+  if (threadIdx.x != kThreads - 64) return;
   Shared().row = row;
   Shared().claimed[0] = Shared().claimed[1] = 0;
 }
