@@ -41,14 +41,23 @@ HWY_INLINE Floats UniformFromBelow(Uints high) {
                  hn::Set(d, 0x1p-31F));
 }
 
-// u / (1 - u / 2) <= -ln(1 - u) <= u / sqrt(1 - u).
-HWY_INLINE Floats ExponentialFromBelow(Floats u) {
+// -ln(1 - u) = 2 atanh(s) = 2s (1 + s^2 / 3 + s^4 / 5 + ...), where s = u / (2 - u).
+HWY_INLINE Floats FirstTerm(Floats u) {
   const Tag<float> d;
   return hn::Div(u, hn::NegMulAdd(u, hn::Set(d, 0.5F), hn::Set(d, 1)));
 }
 
+// The first two terms.
+HWY_INLINE Floats ExponentialFromBelow(Floats u) {
+  const Floats first = FirstTerm(u);
+  return hn::MulAdd(hn::Mul(first, first), hn::Mul(first, hn::Set(Tag<float>(), 1.0F / 12)), first);
+}
+
+// As if all later terms were over 3 too, so that they add up to 2s u^2 / (12 (1 - u)).
 HWY_INLINE Floats ExponentialFromAbove(Floats u) {
-  return hn::Div(u, hn::Sqrt(hn::Sub(hn::Set(Tag<float>(), 1), u)));
+  const Floats twelve = hn::Set(Tag<float>(), 12);
+  const Floats first = FirstTerm(u);
+  return hn::MulAdd(first, hn::Div(hn::Mul(u, u), hn::NegMulAdd(u, twelve, twelve)), first);
 }
 
 // For every token of a group, over ln 2.

@@ -119,22 +119,23 @@ int32_t Distribution::DrawBeforeTopK(const rules::Noise& noise) {
 
 int32_t Distribution::DrawBeforeTopP(const rules::Noise& noise) {
   const float temperature = rules::FilterTemperature(filters_);
-  const float top_k_cut = selector_.TopKCut(row_, filters_);
+  const Selector::TopKResult top_k = selector_.TopKCut(row_, filters_);
   const float min_p_cut = MinPCut();
-  float cut = std::max({top_k_cut, min_p_cut, TopPBound(row_, temperature, filters_.top_p)});
-  float floor = rules::TopPFloor(filters_, top_k_cut, min_p_cut);
+  float floor = rules::TopPFloor(filters_, top_k.cut, min_p_cut);
+  const Row& row = floor >= top_k.cut ? top_k.row : row_;
+  float cut = std::max({top_k.cut, min_p_cut, TopPBound(row, temperature, filters_.top_p)});
   const double top_p = filters_.top_p;
   RoughWeights dropped;  // Of the scores below the floor that count toward the total.
 
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const Winner winner = drawer_.Draw(row_, {scale_, cut, noise});
+    const Winner winner = drawer_.Draw(row, {scale_, cut, noise});
     if (winner.token < 0 || winner.score >= row_.highest()) return winner.token;
     RoughSetting setting = {row_.highest(), temperature, floor, winner.score, /*fine=*/false};
     if (!setting.IsInRange()) break;
-    RoughWeights weights = WeighUntilKept(row_, setting, top_p, dropped);
+    RoughWeights weights = WeighUntilKept(row, setting, top_p, dropped);
     if (!IsSurelyKept(weights, top_p) && !IsSurelyDropped(weights, top_p)) {
       setting.fine = true;
-      weights = WeighUntilKept(row_, setting, top_p, dropped);
+      weights = WeighUntilKept(row, setting, top_p, dropped);
     }
     if (IsSurelyKept(weights, top_p)) return winner.token;
     if (!IsSurelyDropped(weights, top_p)) break;

@@ -154,7 +154,7 @@ HWY_INLINE ptrdiff_t ListTokens(const LiveWords& live, ptrdiff_t words, int32_t 
 
 // From evenly spaced words of a mask that has many.
 HWY_INLINE int32_t EstimateAllowed(const int32_t* mask, int32_t length) {
-  constexpr int32_t kSamples = 64;
+  constexpr int32_t kSamples = 32;
   const int32_t stride = length / 32 / kSamples;
   int32_t sampled = 0;
   for (ptrdiff_t i = 0; i < kSamples; ++i) {
@@ -168,7 +168,8 @@ inline int32_t ListAllowed(const int32_t* mask, int32_t length, int32_t limit, i
   ptrdiff_t size = 0;
   for (int32_t next = 0; 32 * next < length && size <= limit;) {
     const ptrdiff_t words = TakeLiveWords(mask, length, next, live);
-    if (size == 0 && words >= LiveWords::kFull && EstimateAllowed(mask, length) > limit) return -1;
+    const bool has_many = words >= rules::Min(LiveWords::kFull, limit / 16);
+    if (size == 0 && has_many && EstimateAllowed(mask, length) > limit) return -1;
     size = ListTokens(live, words, limit, ids, size);
   }
   return size <= limit ? static_cast<int32_t>(size) : -1;

@@ -58,6 +58,13 @@ void Row::OpenSlots(const Row& other, const float* scores) {
          .ids = other.scores_.ids});
 }
 
+void Row::OpenList(const Row& other, Tokens tokens, int32_t size) {
+  loops_ = other.loops_;
+  mask_ = other.mask_;
+  std::fill_n(tokens.scores + size, kGroupSize, -rules::kInfinity);
+  Reset({.data = tokens.scores, .length = size, .groups = GroupsOf(size), .ids = tokens.ids});
+}
+
 void Row::FetchList(const Source& source, std::span<const int32_t> ids) {
   void* list = list_.Reserve((ids.size() + kGroupSize) * sizeof(float));
   loops_->fetch(source.data, source.dtype, ids, list);
@@ -101,11 +108,12 @@ bool Row::Summarize() {
 int32_t Row::SlotOf(int32_t token) const {
   if (!IsList()) return token < scores_.length ? token : -1;
   // Unlike std::lower_bound, with no branch that a history's tokens would keep mispredicting.
-  int32_t slot = 0;
-  for (int32_t size = scores_.length; size > 1; size -= size / 2) {
-    slot += scores_.ids[slot + size / 2] <= token ? size / 2 : 0;
+  const int32_t* id = scores_.ids;
+  for (size_t size = scores_.length; size > 1; size -= size / 2) {
+    const int32_t* middle = id + size / 2;
+    id = *middle <= token ? middle : id;
   }
-  return slot < scores_.length && scores_.ids[slot] == token ? slot : -1;
+  return scores_.length > 0 && *id == token ? static_cast<int32_t>(id - scores_.ids) : -1;
 }
 
 float Row::StoredScore(int32_t slot) const {

@@ -30,6 +30,8 @@ class Row {
   void OpenLike(const Row& other, const Source& source);
   // On f32 scores that are in those slots already, up to the end of their last group.
   void OpenSlots(const Row& other, const float* scores);
+  // As a list of some of another row's tokens. Pads their scores, which must be in scratch.
+  void OpenList(const Row& other, Tokens tokens, int32_t size);
 
   // The group's scores, to be changed.
   float* Patch(int32_t group);

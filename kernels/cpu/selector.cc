@@ -253,9 +253,14 @@ float Selector::DeepTopPCut(const Row& row, const rules::Scale& scale, float top
   return -rules::kInfinity;  // Only if the logits have changed.
 }
 
-float Selector::TopKCut(const Row& row, const rules::Filters& filters) {
-  if (!filters.HasTopK(row.scores().length)) return rules::kLowest;
-  return KthHighest(row, static_cast<int32_t>(filters.top_k), rules::kLowest).score;
+Selector::TopKResult Selector::TopKCut(const Row& row, const rules::Filters& filters) {
+  constexpr int32_t kLongestList = 4 * kGroupSize;
+  if (!filters.HasTopK(row.scores().length)) return {rules::kLowest, row};
+  const Kth kth = KthHighest(row, static_cast<int32_t>(filters.top_k), rules::kLowest);
+  if (!kth.has_all_ties || size_ > kLongestList) return {kth.score, row};
+  list_.OpenList(row, {scores_.data(), ids_.data()}, size_);
+  list_.Summarize();
+  return {kth.score, list_};
 }
 
 float Selector::TopKBound(const Row& row, int32_t k) {

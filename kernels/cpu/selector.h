@@ -10,15 +10,19 @@
 
 namespace logitd::cpu {
 
-// Finds exact cuts, and the tokens above them, without sorting a row. A returned span lasts until
-// the next call.
+// Finds exact cuts, and the tokens above them, without sorting a row. A returned span or row lasts
+// until the next call.
 class Selector {
  public:
   // The lowest score that the filters keep.
   float Cut(const Row& row, const rules::Filters& filters, float min_p_cut);
 
-  // Top-k's own cut, and a score at most as high that takes only the maxima to find.
-  float TopKCut(const Row& row, const rules::Filters& filters);
+  struct TopKResult {
+    float cut;
+    const Row& row;  // With every token that reaches the cut: a list if they are few.
+  };
+  TopKResult TopKCut(const Row& row, const rules::Filters& filters);
+  // A score at most as high as top-k's cut, that takes only the maxima to find.
   float TopKBound(const Row& row, int32_t k);
 
   // The tokens at or above the floor, ascending.
@@ -60,6 +64,7 @@ class Selector {
   Scratch<float> lower_;
   Scratch<uint64_t> keys_;
   Scratch<int32_t> ties_;
+  Row list_;  // Of the candidates.
   hwy::Sorter sorter_;
 };
 

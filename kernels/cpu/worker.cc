@@ -34,8 +34,12 @@ void Worker::Sample(const LogitdSampleCall& call, int64_t row) {
 LogitdRowStatus Worker::DrawTokens(const LogitdSampleCall& call, int64_t row) {
   if (check_.Row(call, row)) return LOGITD_ROW_INVALID;
   const Position at = {call.logits, call.shaping, row, row};
-  const rules::Noise noise(rules::CoordinatesFor(call.seeding, row));
-  if (const LogitdRowStatus status = distribution_.Load(at); status != LOGITD_ROW_OK) return status;
+  if (!distribution_.Open(at)) return LOGITD_ROW_INVALID;
+  // Here the key's long chain of steps fills the wait for the row's first scores.
+  const rules::Noise noise = distribution_.filters().IsGreedy()
+                                 ? rules::Noise()
+                                 : rules::Noise(rules::CoordinatesFor(call.seeding, row));
+  if (const LogitdRowStatus status = distribution_.Read(); status != LOGITD_ROW_OK) return status;
 
   const auto n =
       static_cast<int32_t>(std::clamp<int64_t>(rules::ValueFor(call.n, row), 1, call.draws));
