@@ -37,24 +37,20 @@ class Contest {
         draw_(draw) {}
 
   // Does what needs no scores, and gives the plan its noise. With no summaries to go by, a thread
-  // looks up the lucky token of its first group, and the luckiest of its others.
+  // picks the lucky tokens of its pair of groups or, of several pairs, the luckiest.
   __device__ __forceinline__ void RollAhead(const rules::Coordinates& coordinates) {
     const int32_t pairs = Pairs(row_.begin);
     if (WarpId() * 32 >= pairs) return;
     const rules::Noise noise(coordinates);
     if (Thread() == 0) Shared().plan.noise = noise;
-    Lucky picks[2];
     ForThreads(pairs, [&](int32_t i) {
       const auto [even, odd] = Lifts<Format>::Roll(noise, estimator_.Unit(), row_.begin, i).of;
-      if (i < kThreads) picks[0] = even;
-      if (i >= kThreads && even.boost > picks[1].boost) picks[1] = even;
-      if (odd.boost > picks[1].boost) picks[1] = odd;
+      if (even.boost > picks_[0].boost) picks_[0] = even;
+      if (odd.boost > picks_[1].boost) picks_[1] = odd;
     });
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      boosts_[i] = picks[i].boost;
-      if (picks[i].token < row_.length) lucky_[i] = {row_, picks[i].token};
-    }
+    if (pairs <= kThreads + 1) return;
+    if (picks_[1].boost > picks_[0].boost) picks_[0] = picks_[1];
+    picks_[1] = picks_[0];
   }
 
   // Calls visit(key, entry) for at least the tokens that can rival both `reached` and the best of
@@ -62,12 +58,6 @@ class Contest {
   // needs the whole team. Costs the list its contents.
   template <bool kIsRolledAhead = false, typename Visit>
   __device__ __forceinline__ float Run(float reached, Visit visit) const {
-    if (kIsRolledAhead) {
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        reached = MaxOrNan(reached, estimator_.Of(lucky_[i].Get(row_)) + boosts_[i]);
-      }
-    }
 #pragma unroll 1
     for (int32_t first = row_.begin; true; first += kHeatChunks) {
       const bool is_ahead = kIsRolledAhead && first == row_.begin;
@@ -81,7 +71,7 @@ class Contest {
       const bool is_rolled = is_ahead || !AreFew<kIsRolledAhead>(first, end, slots);
       float mark = 0;
       if (is_rolled) {
-        if (!is_ahead) reached = MaxOrNan(reached, RollAndProbe(first, end));
+        reached = MaxOrNan(reached, is_ahead ? ProbePicks() : RollAndProbe(first, end));
         reached = HighestOf(is_ahead ? Crew::OfTeam() : Crew::OfBlock(), reached);
         // Such a key settles nothing.
         if (kIsRolledAhead && !rules::IsFinite(reached)) return reached;
@@ -125,6 +115,18 @@ class Contest {
     return __syncthreads_count(slots != 0) <= kFewContenders && !kHasNoFloor;
   }
 
+  __device__ __forceinline__ float KeyOf(const Lucky& lucky) const {
+    const Lookup<Format> lookup(row_, min(lucky.token, row_.length - 1));
+    const Entry entry = lookup.Get(row_);
+    const bool counts = (lucky.token < row_.length) & (entry.score >= bounds_.sure);
+    return counts ? estimator_.Of(entry) + lucky.boost : -rules::kInfinity;
+  }
+
+  __device__ __forceinline__ float ProbePicks() const {
+    if (picks_[0].token >= row_.length) return -rules::kInfinity;
+    return MaxOrNan(KeyOf(picks_[0]), KeyOf(picks_[1]));
+  }
+
   // Each thread looks up the most promising of its groups' lucky tokens, and returns its key.
   __device__ __forceinline__ float RollAndProbe(int32_t first, int32_t end) const {
     float best_reach = -rules::kInfinity;
@@ -142,9 +144,7 @@ class Contest {
         }
       }
     });
-    if (best.token >= row_.length) return -rules::kInfinity;
-    const Entry entry = Lookup<Format>(row_, best.token).Get(row_);
-    return entry.score >= bounds_.sure ? estimator_.Of(entry) + best.boost : -rules::kInfinity;
+    return best.token < row_.length ? KeyOf(best) : -rules::kInfinity;
   }
 
   // What a score and its lift must add up to, to rival a key. Rounding is monotonic, so a sum that
@@ -221,8 +221,7 @@ class Contest {
   Estimator estimator_;
   rules::Purpose purpose_;
   int32_t draw_;
-  Lookup<Format> lucky_[2];
-  float boosts_[2] = {};
+  Lucky picks_[2];
 };
 
 }  // namespace logitd::cuda

@@ -18,26 +18,25 @@
 namespace logitd::cuda {
 namespace {
 
+// Each step ends by calling the next, and so keeps nothing across that call.
 template <typename Format>
-__device__ __forceinline__ void Write(const FilterJob& job, const Decision& decision) {
+__device__ __noinline__ void Write(Target target, Decision decision) {
   // Nobody reads another's edits after this.
   const Row row = Shared().row;
   if (row.overlay.edit_count > 0) Crew::OfTeam().Sync();
-  Writer<Format>(job, row).Write(decision);
+  Writer<Format>(target, row).Write(decision);
 }
 
-// The rarer steps have a copy of Write, so that the kernel need keep nothing across a call.
 template <typename Format>
-__device__ __noinline__ void CompleteAndWrite(const FilterJob& job,
-                                              Truncation<Format, Use::kCut> truncation,
-                                              float highest) {
+__device__ __noinline__ void Complete(Target target, Truncation<Format, Use::kCut> truncation,
+                                      float highest) {
   truncation.Complete();
   Decision decision{.cut = truncation.cut(), .scale = Shared().plan.draw_scale.At(highest)};
-  if (job.processed) {
+  if (target.processed) {
     decision.log_total =
         rules::LogTotal(TotalWeight(truncation.source(), decision.cut, decision.scale));
   }
-  Write<Format>(job, decision);
+  Write<Format>(target, decision);
 }
 
 template <typename Format>
@@ -45,19 +44,20 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     FilterKernel(const __grid_constant__ FilterJob job) {
   OpenBlock();
   const Slot slot = SlotOfRow(job.batch);
-  const Overview overview = ReadAndPlan<Format, Use::kCut>(
-      job.batch, job.fields, slot, StartRow<Format, /*kStaggers=*/true>(job.batch, slot),
-      [](const Plan&) { return true; });
+  Row row = StartRow<Format, /*kStaggers=*/true>(job.batch, slot);
+  const Counting counting = MakePlan<Format, Use::kCut>(job.batch, job.fields, slot, row,
+                                                        [](const Plan&) { return true; });
+  const Overview overview = ReadRow<Format>(row, counting);
   const int32_t status = StatusOf(Shared().plan.valid, overview.highest);
   if (IsWriter()) job.statuses[SlotIndex(job.batch)] = status;
-  float cut = NAN;
-  if (status == LOGITD_ROW_OK) [[likely]] {
-    const Truncation<Format, Use::kCut> truncation(overview);
-    if (!truncation.IsComplete() || job.processed) [[unlikely]]
-      return CompleteAndWrite(job, truncation, overview.highest);
-    cut = truncation.cut();
-  }
-  Write<Format>(job, {.cut = cut});
+  if (status != LOGITD_ROW_OK) [[unlikely]]
+    return Write<Format>(TargetOf<Format>(job), {.cut = NAN});
+
+  const Truncation<Format, Use::kCut> truncation(overview);
+  const Target target = TargetOf<Format>(job);
+  if (!truncation.IsComplete() || job.processed) [[unlikely]]
+    return Complete(target, truncation, overview.highest);
+  Write<Format>(target, {.cut = truncation.cut()});
 }
 
 }  // namespace

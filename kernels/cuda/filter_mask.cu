@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   const Slot slot = SlotOfRow(job.batch);
   Row row = StartRow<Format>(job.batch, slot);
   row.overlay.mask = rules::MaskFor(job.batch.bitmask, slot.row);
-  const Writer<Format> writer(job, row);
+  const Writer<Format> writer(TargetOf<Format>(job), row);
   const Lookup<Format> own_edge = OwnEdge<Format>(row);
   Mail::AwaitTeam();
   Chunk peaks = ChunkOf(Format::kMinusInfinity);

@@ -20,21 +20,32 @@ struct Decision {
   double log_total;
 };
 
+// Where a team's row goes.
+struct Target {
+  char* data;
+  int32_t columns;
+  bool processed;
+};
+
+template <typename Format>
+__device__ __forceinline__ Target TargetOf(const FilterJob& job) {
+  const int64_t bytes = job.processed ? sizeof(float) : sizeof(typename Format::Element);
+  return {static_cast<char*>(job.output) + SlotIndex(job.batch) * job.output_stride * bytes,
+          static_cast<int32_t>(job.batch.logits.columns), job.processed};
+}
+
 // Writes one member's part of the output: the tokens of its slice, and any before or after all.
 template <typename Format>
 class Writer {
  public:
   using Element = typename Format::Element;
 
-  __device__ Writer(const FilterJob& job, const Row& row)
+  __device__ Writer(const Target& target, const Row& row)
       : row_(row),
         begin_(Team::IsLeader() ? 0 : FirstToken<Format>(row, row.begin)),
-        end_(Team::Rank() == Team::Size() - 1 ? static_cast<int32_t>(job.batch.logits.columns)
-                                              : FirstToken<Format>(row, row.end)),
-        processed_(job.processed),
-        output_(static_cast<char*>(job.output) +
-                SlotIndex(job.batch) * job.output_stride *
-                    (processed_ ? sizeof(float) : sizeof(Element))),
+        end_(Team::Rank() == Team::Size() - 1 ? target.columns : FirstToken<Format>(row, row.end)),
+        processed_(target.processed),
+        output_(target.data),
         is_aligned_((output_ - static_cast<const char*>(row.data)) % sizeof(Chunk) == 0) {}
 
   // For a whole warp, with consecutive IDs.

@@ -139,6 +139,7 @@ __device__ __forceinline__ Bounds BoundNucleus(float highest, float temperature,
 template <typename Format>
 __device__ __forceinline__ Bounds BoundByCount(uint32_t k) {
   const auto crossing = FineHistogram::Cross(Crew::OfTeam(), [k](uint32_t /*total*/) { return k; });
+  if (crossing.bin < 0) return {rules::kLowest, rules::kLowest};
   const Bounds bounds = BoundsOfBins<Format>(crossing.bin, crossing.bin);
   // What crowds the last bin is forbidden.
   const bool is_of_use =

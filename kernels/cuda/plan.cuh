@@ -1,4 +1,4 @@
-// Reads a team's row, and works out its parameters while the first loads are in flight. Done one
+// Works out a row's parameters while the first loads are in flight. Done one
 // after another, those steps would take longer than the read itself, so each has a warp.
 #pragma once
 
@@ -86,15 +86,14 @@ __device__ __forceinline__ void CompletePlan(const Slot& slot, const Row& row, b
   }
 }
 
-// Follows StartRow, and leaves the row summarized and planned. is_valid(plan) adds the operation's
-// own checks.
+// Follows StartRow, and comes before ReadRow. is_valid(plan) adds the operation's own checks.
 template <typename Format, Use kUse, typename IsValid>
-__device__ __forceinline__ Overview ReadAndPlan(const Batch& batch, const Fields& fields,
-                                                const Slot& slot, Row row, IsValid is_valid) {
+__device__ __forceinline__ Counting MakePlan(const Batch& batch, const Fields& fields,
+                                             const Slot& slot, Row& row, IsValid is_valid) {
   OpenPlan(batch, fields, slot, row);
   CompletePlan(slot, row, fields.has_arrays, is_valid);
   Mail::AwaitTeam();
-  return ReadRow<Format>(row, CountingFor<Format, kUse>(Shared().plan.Filters(), row.length));
+  return CountingFor<Format, kUse>(Shared().plan.Filters(), row.length);
 }
 
 }  // namespace logitd::cuda

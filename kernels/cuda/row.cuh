@@ -164,8 +164,6 @@ class Lookup {
         word_(LoadOrZero(row.overlay.mask.words + (token >> 5),
                          token >> 5 < row.overlay.mask.width)) {}
 
-  __device__ int32_t token() const { return token_; }
-
   __device__ Entry Get(const Row& row) const {
     const Overlay& overlay = row.overlay;
     const bool is_allowed = !overlay.mask.present || (word_ >> (token_ & 31) & 1U) != 0;

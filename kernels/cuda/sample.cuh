@@ -25,12 +25,13 @@ struct Reading {
 
 template <typename Format, Use kUse>
 __device__ __forceinline__ Reading ReadForSampling(const SampleJob& job, const Slot& slot) {
-  const Row row = StartRow<Format, /*kStaggers=*/true>(job.batch, slot);
-  const Overview overview =
-      ReadAndPlan<Format, kUse>(job.batch, job.fields, slot, row, [&job](const Plan& plan) {
+  Row row = StartRow<Format, /*kStaggers=*/true>(job.batch, slot);
+  const Counting counting =
+      MakePlan<Format, kUse>(job.batch, job.fields, slot, row, [&job](const Plan& plan) {
         return rules::DrawsFault(plan.fields[kDraws], job.draws) == nullptr &&
                plan.Wishes().Fault(job.details) == nullptr;
       });
+  const Overview overview = ReadRow<Format>(row, counting);
   return {overview, StatusOf(Shared().plan.valid, overview.highest)};
 }
 

@@ -12,8 +12,8 @@ namespace {
 
 // Leaves the row's draws in Shared().drawn, writes its details, and returns its status.
 template <typename Format>
-__device__ __noinline__ int32_t Finish(const SampleJob& job, Slot slot, Reading reading,
-                                       int32_t draws) {
+__device__ __forceinline__ int32_t Finish(const SampleJob& job, Slot slot, Reading reading,
+                                          int32_t draws) {
   const Draft draft = DraftOf(job, slot);
   const bool tests_draft = draft.q != nullptr;
   if (tests_draft && draft.token < 0) return LOGITD_ROW_INVALID;

@@ -75,12 +75,14 @@ __device__ __forceinline__ Outcome ReadAndDraw(const Row& row, float temperature
   Contest<Format, FromZero> contest(row, {rules::kLowest, rules::kLowest},
                                     {rate, temperature * static_cast<float>(rules::kLn2)});
   contest.RollAhead(coordinates);
-  Mail::AwaitTeam();
-  float highest = OwnEdge<Format>(row).Get(row).score;
+  const Lookup<Format> edge = OwnEdge<Format>(row);
+  float highest = -rules::kInfinity;
   const Summaries summaries(row);
   ForEachTile<Format>(row, [&](int tile, Chunk(&chunks)[kTileSlots]) {
     highest = MaxOrNan(highest, summaries.Add<Format>(tile, chunks));
   });
+  highest = MaxOrNan(highest, edge.Get(row).score);
+  Mail::AwaitTeam();
   Leaders leaders;
   const float reached = contest.template Run</*kIsRolledAhead=*/true>(
       fmaf(highest, rate, -kLikelyShortfall),

@@ -56,19 +56,14 @@ __device__ __forceinline__ void WaitForInputs(const Batch& batch) {
   if (batch.edits.data == nullptr) WaitForKernelAhead();
 }
 
-__device__ __noinline__ inline Slot OpenSlotInChain(const Batch& batch) {
+// How a sample kernel begins. Unless its slots are in chains, it need not yet wait for its inputs.
+__device__ __forceinline__ Slot OpenSlot(const Batch& batch) {
+  OpenBlock();
+  if (batch.positions == 0) [[likely]]
+    return SlotOfRow(batch);
   WaitForInputs(batch);
   AdmitKernelBehind();
   return FindSlotInChain(batch);
-}
-
-// How a kernel of slots begins. Unless they are in chains, it need not yet wait for its inputs.
-__device__ __forceinline__ Slot OpenSlot(const Batch& batch) {
-  OpenBlock();
-  Slot slot = SlotOfRow(batch);
-  if (batch.positions > 0) [[unlikely]]
-    slot = OpenSlotInChain(batch);
-  return slot;
 }
 
 __device__ __forceinline__ rules::Coordinates CoordinatesOf(const Slot& slot, int64_t seed,

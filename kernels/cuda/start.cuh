@@ -14,9 +14,13 @@
 namespace logitd::cuda {
 
 __device__ __forceinline__ void Stagger(const Row& row) {
+  const uint32_t blocks = gridDim.x * Team::Size();
+  // Asking for the number of multiprocessors would delay a small batch's first loads.
+  if (blocks <= kMaxBlocksInStep) [[likely]]
+    return;
   const uint32_t multiprocessors = MultiprocessorCount();
-  if (gridDim.x * Team::Size() <= 2 * multiprocessors ||
-      Team::Index() * Team::Size() - multiprocessors >= multiprocessors) [[likely]]
+  if (blocks <= 2 * multiprocessors ||
+      Team::Index() * Team::Size() - multiprocessors >= multiprocessors)
     return;
   const int32_t cycles = (row.end - row.begin) / (256 / sizeof(Chunk)) * kStaggerCycles;
   for (const int64_t start = clock64(); clock64() - start < cycles;) __nanosleep(200);

@@ -74,7 +74,9 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, Counting counting = 
     highest = MaxOrNan(highest, summaries.Add<Format>(tile, chunks));
     if (!counts) return;
 #pragma unroll
-    for (const Chunk& chunk : chunks) FineBins<Format>::Count(chunk);
+    for (const Chunk& chunk : chunks) {
+      if (Format::HighestOrNan(chunk) >= rules::kLowest) FineBins<Format>::Count(chunk);
+    }
   });
 
   // The loose tokens.

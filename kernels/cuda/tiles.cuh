@@ -62,14 +62,13 @@ __device__ __forceinline__ uint32_t MasksOfSlots(const MaskWindow& window) {
   return masks;
 }
 
-// With about one block a multiprocessor, memory would otherwise be idle at times. With more,
+// With at most one block a multiprocessor, memory would otherwise be idle at times. With more,
 // further requests only slow it.
 __device__ __forceinline__ void PrefetchTile(const Row& row, int32_t tile) {
   constexpr int kChunksPerLine = 128 / sizeof(Chunk);
   static_assert(kTileChunks * 2 == kThreads * kChunksPerLine);
   const int32_t id = tile + Thread() / 2 * kChunksPerLine;
-  if (Thread() % 2 == 0 && id < row.end &&
-      4 * gridDim.x * Team::Size() <= 5 * MultiprocessorCount())
+  if (Thread() % 2 == 0 && id < row.end && gridDim.x * Team::Size() <= MultiprocessorCount())
     PrefetchToL2(row.chunks + id);
 }
 

@@ -21,11 +21,25 @@ namespace {
 // The lowest score whose order key is higher; NaN above +inf.
 __device__ __forceinline__ float ScoreAbove(uint32_t key) { return rules::FromOrderKey(key + 1); }
 
+// The tokens above the band.
+template <bool kIsSorted>
+__device__ __forceinline__ auto& Chosen() {
+  if constexpr (kIsSorted) {
+    return Shared().chosen_to_sort;
+  } else {
+    return Shared().chosen;
+  }
+}
+
 // Lists this member's tokens from floor_from(token) up: those from sure_from(token) up as chosen,
-// and the others as close calls. One claim serves a tile's worth of chunks.
-template <typename Format, typename FloorFrom, typename SureFrom>
+// and the others as close calls. One claim serves several chunks.
+template <typename Format, bool kIsSorted, typename FloorFrom, typename SureFrom>
 struct Lister {
   static constexpr int kSlotTokens = kThreads * Format::kPerChunk;
+
+  // As many as have bits in a word and room in registers.
+  static constexpr int kAtOnce = Format::kPerChunk == 4 ? 6 : 4;
+  static constexpr int kSlotBits = 5;
 
   const Row& row;
   FloorFrom floor_from;
@@ -36,10 +50,16 @@ struct Lister {
     Chunk chunks[kTileSlots];
 #pragma unroll
     for (int i = 0; i < kTileSlots; ++i) chunks[i] = InList()[i];
-    __syncthreads();
     const int32_t own_token = FirstToken<Format>(row, row.begin + Thread());
-    FromChunks(chunks, __popc(OwnSlots(row, row.begin)),
-               [&](int i) { return own_token + i * kSlotTokens; });
+    FromChunks(
+        chunks, __popc(OwnSlots(row, row.begin)),
+        [&](int i) { return own_token + i * kSlotTokens; },
+        [&](int32_t token) {
+          using Element = typename Format::Element;
+          const auto* landed = reinterpret_cast<const Element*>(Shared().list);
+          const Element logit = landed[token - FirstToken<Format>(row, row.begin)];
+          return Format::Score(static_cast<Element>(logit ^ row.overlay.flip));
+        });
     FromEdge();
   }
 
@@ -53,39 +73,45 @@ struct Lister {
 #pragma unroll 1
       for (uint32_t slots = slots_of(first); slots != 0;) {
         const int count = __popc(slots);
-        uint32_t taken = 0;  // A byte for each chunk's slot.
-        Chunk chunks[kTileSlots];
+        uint32_t taken = 0;  // Each chunk's slot.
+        Chunk chunks[kAtOnce];
 #pragma unroll
-        for (int i = 0; i < kTileSlots; ++i) {
+        for (int i = 0; i < kAtOnce; ++i) {
           const int slot = TakeBit(slots);
           if (slot >= 0) chunks[i] = rules::BitCast<Chunk>(__ldg(own + slot * kThreads));
-          taken += static_cast<uint32_t>(slot) << (8 * i);
+          taken += static_cast<uint32_t>(slot) << (kSlotBits * i);
         }
-        FromChunks(chunks, count, [&](int i) {
-          return own_token + static_cast<int32_t>(taken >> (8 * i) & 31) * kSlotTokens;
-        });
+        FromChunks(
+            chunks, count,
+            [&](int i) {
+              return own_token + static_cast<int32_t>(taken >> (kSlotBits * i) & 31) * kSlotTokens;
+            },
+            [&](int32_t token) { return UneditedScore<Format>(row, token); });
       }
     }
     FromEdge();
   }
 
   // Of the first `count`.
-  template <typename FirstTokenOf>
-  __device__ __forceinline__ void FromChunks(Chunk (&chunks)[kTileSlots], int count,
-                                             FirstTokenOf first_token_of) const {
+  template <int N, typename FirstTokenOf, typename ScoreOf>
+  __device__ __forceinline__ void FromChunks(Chunk (&chunks)[N], int count,
+                                             FirstTokenOf first_token_of, ScoreOf score_of) const {
     ApplyOverlay<Format>({.flip = row.overlay.flip}, 0, chunks);
     uint32_t sure = 0;
     uint32_t reached = 0;
 #pragma unroll
-    for (int i = 0; i < kTileSlots; ++i) {
+    for (int i = 0; i < N; ++i) {
+      if (i >= count) break;
       const int shift = i * Format::kPerChunk;
       sure |= Format::AtLeast(chunks[i], sure_from(first_token_of(i))) << shift;
       reached |= Format::AtLeast(chunks[i], floor_from(first_token_of(i))) << shift;
     }
-    const uint32_t real = __funnelshift_lc(~0U, 0, count * Format::kPerChunk);
-    Append(sure & real, reached & ~sure & real, [&](int bit) {
-      return first_token_of(bit >> Format::kChunkBits) + (bit & (Format::kPerChunk - 1));
-    });
+    Append(
+        sure, reached & ~sure,
+        [&](int bit) {
+          return first_token_of(bit >> Format::kChunkBits) + (bit & (Format::kPerChunk - 1));
+        },
+        score_of);
   }
 
   __device__ __forceinline__ void FromEdge() const {
@@ -93,38 +119,36 @@ struct Lister {
       return;
     const Entry edge = Shared().edges[EdgeIndex()];
     const bool is_sure = edge.score >= sure_from(edge.token);
-    Append(is_sure, !is_sure && edge.score >= floor_from(edge.token),
-           [&](int /*bit*/) { return edge.token; });
+    Append(
+        is_sure, !is_sure && edge.score >= floor_from(edge.token),
+        [&](int /*bit*/) { return edge.token; }, [&](int32_t /*token*/) { return edge.score; });
   }
 
-  template <typename TokenOf>
-  __device__ __forceinline__ void Append(uint32_t sure, uint32_t close, TokenOf token_of) const {
+  template <typename TokenOf, typename ScoreOf>
+  __device__ __forceinline__ void Append(uint32_t sure, uint32_t close, TokenOf token_of,
+                                         ScoreOf score_of) const {
     Workspace& shared = Shared();
     int32_t place = sure != 0 ? atomicAdd(shared.claimed, __popc(sure)) : 0;
     int32_t close_place = close != 0 ? atomicAdd(shared.claimed + 1, __popc(close)) : 0;
     // Only a row that has changed overflows.
-    if (place + __popc(sure) > kListCapacity || close_place + __popc(close) > kMaxCloseCalls)
+    if (place + __popc(sure) > (kIsSorted ? kSortCapacity : kListCapacity) ||
+        close_place + __popc(close) > kMaxCloseCalls)
       return;
-    // The first close call's score comes while the chosen are listed.
-    const auto next_close = [&] {
-      return close != 0 ? Lookup<Format>(row, token_of(TakeBit(close))) : Lookup<Format>();
-    };
-    Lookup<Format> call = next_close();
-    while (sure != 0) shared.listed_tokens[place++] = token_of(TakeBit(sure));
-    for (; call.token() >= 0; call = next_close()) {
-      shared.close_calls[close_place++] = rules::RankKey(call.Get(row).score, call.token());
+    while (sure != 0) Chosen<kIsSorted>()[place++] = token_of(TakeBit(sure));
+    while (close != 0) {
+      const int32_t token = token_of(TakeBit(close));
+      shared.close_calls[close_place++] = rules::RankKey(score_of(token), token);
     }
   }
 };
 
-template <typename Format, typename FloorFrom, typename SureFrom>
-__device__ __forceinline__ Lister<Format, FloorFrom, SureFrom> ListerOf(const Row& row,
-                                                                        FloorFrom floor_from,
-                                                                        SureFrom sure_from) {
+template <typename Format, bool kIsSorted, typename FloorFrom, typename SureFrom>
+__device__ __forceinline__ Lister<Format, kIsSorted, FloorFrom, SureFrom> ListerOf(
+    const Row& row, FloorFrom floor_from, SureFrom sure_from) {
   return {row, floor_from, sure_from};
 }
 
-template <typename Format>
+template <typename Format, bool kIsSorted>
 __device__ __forceinline__ void ListByPosition(const Row& row, const Band& band) {
   const float low = rules::FromOrderKey(band.low);
   const float above = ScoreAbove(band.high);
@@ -134,7 +158,7 @@ __device__ __forceinline__ void ListByPosition(const Row& row, const Band& band)
   const auto sure_from = [&](int32_t token) {
     return PositionOf<Format>(token) < band.first ? low : above;
   };
-  ListerOf<Format>(row, floor_from, sure_from).FromRow([&](int32_t first) {
+  ListerOf<Format, kIsSorted>(row, floor_from, sure_from).FromRow([&](int32_t first) {
     // A chunk's position is one more than its index.
     const uint32_t up_to_last =
         TurnsBelow(max(static_cast<int32_t>(band.last) - first, 0) - Thread());
@@ -143,9 +167,9 @@ __device__ __forceinline__ void ListByPosition(const Row& row, const Band& band)
   });
 }
 
-template <typename Format>
+template <typename Format, bool kIsSorted>
 __device__ __forceinline__ void ListByScore(const Row& row, float low, float above) {
-  const auto lister = ListerOf<Format>(
+  const auto lister = ListerOf<Format, kIsSorted>(
       row, [low](int32_t /*token*/) { return low; }, [above](int32_t /*token*/) { return above; });
   if (row.end - row.begin <= kTileChunks) return lister.FromLanding();
   lister.FromRow([&](int32_t first) { return Summaries(row).Reaching(first, low); });
@@ -202,7 +226,7 @@ __device__ __forceinline__ int32_t EmitBest(const TopKRow<Format>& top) {
   if (Team::Size() > 1) SendToTeam(parcel, shared.close_calls, close, kIsSorted);
   if (kIsSorted) {
     ForThreads(sure.own, [&](int32_t i) {
-      const int32_t token = shared.listed_tokens[i];
+      const int32_t token = Chosen<kIsSorted>()[i];
       const uint64_t key = rules::RankKey(UneditedScore<Format>(top.row(), token), token);
       if (Team::IsLeader()) {
         shared.rank_keys[i] = key;
@@ -212,7 +236,7 @@ __device__ __forceinline__ int32_t EmitBest(const TopKRow<Format>& top) {
     });
     if (!Team::IsLeader()) return found;
   } else {
-    top.EmitAll(sure.earlier, sure.own, [&](int32_t i) { return shared.listed_tokens[i]; });
+    top.EmitAll(sure.earlier, sure.own, [&](int32_t i) { return Chosen<kIsSorted>()[i]; });
   }
   const int32_t coming = close.OfOthers() + (kIsSorted ? sure.OfOthers() : 0);
   if (Team::Size() > 1) parcel.Receive(coming * sizeof(uint64_t));
@@ -234,7 +258,7 @@ __device__ __forceinline__ int32_t EmitBest(const TopKRow<Format>& top) {
 template <typename Format, bool kIsSorted>
 __device__ __noinline__ void NarrowAndEmit(TopKRow<Format> top, Band band) {
   while (!band.IsNarrow()) band = Narrow<Format>(band);
-  ListByPosition<Format>(top.row(), band);
+  ListByPosition<Format, kIsSorted>(top.row(), band);
   top.Finish(EmitBest<Format, kIsSorted>(top), /*has_nan=*/false);
 }
 
@@ -256,7 +280,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
             : Band{rules::OrderKey(low), rules::OrderKey(high), crossing.remaining, crossing.count};
     return NarrowAndEmit<Format, kIsSorted>(top, band);
   }
-  ListByScore<Format>(top.row(), low, ScoreAbove(rules::OrderKey(high)));
+  ListByScore<Format, kIsSorted>(top.row(), low, ScoreAbove(rules::OrderKey(high)));
   top.Finish(EmitBest<Format, kIsSorted>(top), /*has_nan=*/false);
 }
 

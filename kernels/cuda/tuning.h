@@ -57,6 +57,7 @@ inline constexpr int kMaxCloseCalls = 512;
 // Cycles that the second block on a multiprocessor waits, for each 256 bytes of its slice, when
 // more blocks will follow. Out of step, one block reads while the other finishes.
 inline constexpr int kStaggerCycles = 20;
+inline constexpr int kMaxBlocksInStep = 160;
 
 // Redraws after which finding the exact cut is the cheaper way.
 inline constexpr int kMaxRedraws = 16;

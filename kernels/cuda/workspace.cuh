@@ -71,18 +71,22 @@ struct Workspace {
       float keys[kShortlistCapacity];
     } few;
     uint64_t rank_keys[kSortCapacity + 2];
+    int32_t chosen[kListCapacity];
     uint32_t bitmap[2 * kBins];
   };
   // kFineBins bins run on into this place, until the peaks come or in a kernel that has none.
   union {
     Chunk peaks[kPeakChunks<F32>][kThreads];
-    uint64_t close_calls[2 * kMaxCloseCalls];  // Rank keys, in such a kernel, once it has counted.
+    // In such a kernel, once it has counted.
+    struct {
+      uint64_t close_calls[2 * kMaxCloseCalls];  // Rank keys, and room to read past them.
+      int32_t chosen_to_sort[kSortCapacity];
+    };
   };
   float loose_peaks[kThreads];
 
   union alignas(128) {
     Entry list[kListCapacity + kListSlack];
-    int32_t listed_tokens[kListCapacity];
     int32_t contenders[kMaxContenders];
   };
   union alignas(16) {
