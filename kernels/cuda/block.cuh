@@ -146,9 +146,8 @@ __device__ __forceinline__ Posts<T> PostByWarp(const T& of_warp) {
 
 // Follows a barrier. Only the first warp calls of_member().
 template <typename OfMember>
-__device__ __forceinline__ auto PostByMember(OfMember of_member) {
+__device__ __forceinline__ auto PostByMember(const Mail& mail, OfMember of_member) {
   using T = decltype(of_member());
-  const Mail mail;
   if (WarpId() == 0) mail.Send(of_member());
   return Posts<T>{mail.Receive<T>(), Team::Size()};
 }
@@ -156,8 +155,9 @@ __device__ __forceinline__ auto PostByMember(OfMember of_member) {
 // Returns combine(posts), a function of a whole warp, over all the warps of a crew.
 template <typename T, typename Combine>
 __device__ __forceinline__ T Exchange(Crew crew, const T& of_warp, Combine combine) {
+  const Mail mail(crew.size > 1);
   Posts<T> posts = PostByWarp(of_warp);
-  if (crew.size > 1) posts = PostByMember([&] { return combine(posts); });
+  if (crew.size > 1) posts = PostByMember(mail, [&] { return combine(posts); });
   return combine(posts);
 }
 
@@ -179,24 +179,35 @@ struct Values {
   }
 };
 
-// Adds up own() over a crew, lane by lane, and has each of the first kJudges warps call
-// judge(sums, verdict), in which one lane sets the verdict. Follows a barrier, and ends with one.
-template <typename Verdict, int kJudges = 1, typename Own, typename Judge>
-__device__ __forceinline__ const Post<Verdict>* Poll(Crew crew, Own own, Judge judge) {
-  static_assert(kJudges <= 2);
-  const Mail mail(crew.size > 1);
-  auto* board = static_cast<Post<Verdict>*>(NextBoard());
-  if (WarpId() < max(crew.size, kJudges)) {
-    auto values = own();
-    if (crew.size > 1) mail.SendByLane(values);
-    if (WarpId() < kJudges) {
-      if (crew.size > 1) values = mail.SumByLane<decltype(values)>();
-      judge(values, board[WarpId()].value);
+// Polls are taken in the order of their construction, which is best done before the barrier that
+// they follow.
+class Poll {
+ public:
+  __device__ explicit Poll(Crew crew) : crew_(crew), mail_(crew.size > 1), board_(NextBoard()) {}
+
+  // Adds up own() over the crew, lane by lane, and has each of the first kJudges warps call
+  // judge(sums, verdict), in which one lane sets the verdict. Ends with a barrier.
+  template <typename Verdict, int kJudges = 1, typename Own, typename Judge>
+  __device__ __forceinline__ const Post<Verdict>* Take(Own own, Judge judge) const {
+    static_assert(kJudges <= 2);
+    auto* verdicts = static_cast<Post<Verdict>*>(board_);
+    if (WarpId() < max(crew_.size, kJudges)) {
+      auto values = own();
+      if (crew_.size > 1) mail_.SendByLane(values);
+      if (WarpId() < kJudges) {
+        if (crew_.size > 1) values = mail_.SumByLane<decltype(values)>();
+        judge(values, verdicts[WarpId()].value);
+      }
     }
+    __syncthreads();
+    return verdicts;
   }
-  __syncthreads();
-  return board;
-}
+
+ private:
+  Crew crew_;
+  Mail mail_;
+  void* board_;
+};
 
 // Reduces several values for the price of one barrier.
 template <typename Op, typename T, int N>
@@ -247,7 +258,7 @@ __device__ __forceinline__ PrefixSums<T> TeamPrefixSum(T value) {
   sums.earlier_threads = BlockPrefixSum(value, sums.of_block);
   sums.of_team = sums.of_block;
   if (Team::Size() == 1) return sums;
-  const T of_member = PostByMember([&] { return sums.of_block; }).OwnOr(0);
+  const T of_member = PostByMember(Mail(), [&] { return sums.of_block; }).OwnOr(0);
   const T running = WarpRunningSum(of_member);
   sums.earlier_members = __shfl_sync(kAllLanes, running - of_member, Team::Rank());
   sums.of_team = __shfl_sync(kAllLanes, running, kMaxTeam - 1);
@@ -258,7 +269,7 @@ __device__ __forceinline__ PrefixSums<T> TeamPrefixSum(T value) {
 template <typename T>
 __device__ __forceinline__ T LeadersValue(const T& value) {
   const T own = Share(Thread() == 0, value);
-  return Team::Size() == 1 ? own : PostByMember([&] { return own; }).board->value;
+  return Team::Size() == 1 ? own : PostByMember(Mail(), [&] { return own; }).board->value;
 }
 
 }  // namespace logitd::cuda

@@ -21,6 +21,7 @@ __device__ __forceinline__ auto CrossPeaks(uint32_t k, float top, float span) {
   using LaneBins = Values<uint32_t, kPerLane>;
   using Step = Ladder<uint32_t, kPerLane>::Step;
   Workspace& shared = Shared();
+  const Poll poll(Crew::OfTeam());
   const float per_score = __fdividef(1, span);
   const auto count = [&](float peak) {
     // Adding 2^23 leaves the nearest whole number in the low bits.
@@ -35,14 +36,14 @@ __device__ __forceinline__ auto CrossPeaks(uint32_t k, float top, float span) {
   }
   count(shared.loose_peaks[Thread()]);
   __syncthreads();
-  return Poll<Step>(
-             Crew::OfTeam(),
-             [&] {
-               return reinterpret_cast<const Post<LaneBins>*>(shared.coarse_bins)[LaneId()].value;
-             },
-             [k](const LaneBins& counts, Step& verdict) {
-               Ladder(counts).Climb(k, [&](const Step& step) { verdict = step; });
-             })
+  return poll
+      .Take<Step>(
+          [&] {
+            return reinterpret_cast<const Post<LaneBins>*>(shared.coarse_bins)[LaneId()].value;
+          },
+          [k](const LaneBins& counts, Step& verdict) {
+            Ladder(counts).Climb(k, [&](const Step& step) { verdict = step; });
+          })
       ->value;
 }
 

@@ -154,6 +154,8 @@ class Histogram {
   // Of the sum of the crew's histograms.
   template <typename TargetOfTotal>
   static __device__ __forceinline__ Crossing Cross(Crew crew, TargetOfTotal target_of) {
+    const Poll of_groups(crew);
+    const Poll of_bins(crew);
     __syncthreads();
     Amount own = 0;
 #pragma unroll
@@ -165,25 +167,27 @@ class Histogram {
           },
           word);
     }
-    const Crossing group =
-        PollGroups<Crossing>(crew, own, [&](const auto& amounts, Crossing& verdict) {
-          const Ladder ladder(amounts);
-          const Amount total = ladder.Total();
-          const Amount target = target_of(total);
-          ladder.Climb(target, [&](const auto& step) {
-            verdict = {total >= target ? step.index : -1, 0, step.remaining};
-          });
-        })->value;
-    if (group.bin < 0) [[unlikely]]
-      return group;
-    return Poll<Crossing>(
-               crew, [&] { return OfGroup(group.bin); },
-               [&](const auto& amounts, Crossing& verdict) {
-                 Ladder(amounts).Climb(group.remaining, [&](const auto& step) {
-                   verdict = {group.bin * kPerGroup + step.index,
-                              static_cast<uint32_t>(step.amount), step.remaining};
-                 });
-               })
+    struct Group {
+      int index;
+      int is_reached;
+      Amount remaining;
+    };
+    const Group group = PollGroups<Group>(of_groups, own, [&](const auto& amounts, Group& verdict) {
+                          const Ladder ladder(amounts);
+                          const Amount total = ladder.Total();
+                          const Amount target = target_of(total);
+                          ladder.Climb(target, [&](const auto& step) {
+                            verdict = {step.index, total >= target, step.remaining};
+                          });
+                        })->value;
+    return of_bins
+        .Take<Crossing>([&] { return OfGroup(group.index); },
+                        [&](const auto& amounts, Crossing& verdict) {
+                          Ladder(amounts).Climb(group.remaining, [&](const auto& step) {
+                            verdict = {group.is_reached ? group.index * kPerGroup + step.index : -1,
+                                       static_cast<uint32_t>(step.amount), step.remaining};
+                          });
+                        })
         ->value;
   }
 
@@ -202,15 +206,15 @@ class Histogram {
 
   // Polls the sums, by group, of what each thread has made of its own bins.
   template <typename Verdict, int kJudges = 1, typename T, typename Judge>
-  static __device__ __forceinline__ const Post<Verdict>* PollGroups(Crew crew, T own, Judge judge) {
+  static __device__ __forceinline__ const Post<Verdict>* PollGroups(const Poll& poll, T own,
+                                                                    Judge judge) {
     constexpr int kThreadsEach = kPerGroup / kPerThread;
     own = SumOverNeighbours<kThreadsEach>(own);
     void* sums = Shared().sums_of_groups;
     if (Thread() % kThreadsEach == 0) static_cast<T*>(sums)[Thread() / kThreadsEach] = own;
     __syncthreads();
-    return Poll<Verdict, kJudges>(
-        crew, [&] { return static_cast<Post<Values<T, kGroupsPerLane>>*>(sums)[LaneId()].value; },
-        judge);
+    return poll.Take<Verdict, kJudges>(
+        [&] { return static_cast<Post<Values<T, kGroupsPerLane>>*>(sums)[LaneId()].value; }, judge);
   }
 
   // This lane's bins of a group.

@@ -74,6 +74,7 @@ struct Claims {
 // barrier must come before the next pass.
 __device__ __forceinline__ Claims CloseRosters(Crew crew) {
   int32_t* claimed = Shared().claimed;
+  const Mail mail(crew.size > 1);
   __syncthreads();
   const auto take = [&] {
     const Claims own{claimed[0], claimed[1]};
@@ -81,9 +82,11 @@ __device__ __forceinline__ Claims CloseRosters(Crew crew) {
     if (LaneId() == 0) claimed[0] = claimed[1] = 0;
     return own;
   };
-  if (crew.size > 1) return PostByMember(take).OwnOr({});
-  const Claims own = Share(Thread() == 0, WarpId() == 0 ? take() : Claims{});
-  return LaneId() == 0 ? own : Claims{};
+  if (crew.size > 1) return PostByMember(mail, take).OwnOr({});
+  const Claims own = LaneId() == 0 ? Claims{claimed[0], claimed[1]} : Claims{};
+  __syncthreads();
+  if (Thread() == 0) claimed[0] = claimed[1] = 0;
+  return own;
 }
 
 // Ends a crew's pass of Append to one roster, and returns how many tokens passed. If they fit, each

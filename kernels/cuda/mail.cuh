@@ -60,30 +60,37 @@ class Mail {
     if (Team::Size() > 1) WaitInCluster();
   }
 
-  // Every thread of a team of several takes each round.
-  __device__ explicit Mail(bool is_taken = true) : round_(Turns::Take(Turns::kMail, is_taken)) {}
+  // Every thread of a team of several takes each round, best before the barrier that it follows.
+  __device__ explicit Mail(bool is_taken = true) {
+    const uint32_t round = Turns::Take(Turns::kMail, is_taken);
+    // Grid adds both inboxes to the end of dynamic shared memory.
+    const uint32_t from_end = (Team::Size() * kInboxBytesPerMember) << (round & 1);
+    inbox_ = static_cast<char*>(DynamicSharedMemory()) + (DynamicSharedBytes() - from_end);
+    counter_ = Counters() + (round & 1);
+    phase_ = round >> 1;
+  }
 
   // For one warp, whose lanes agree on the value.
   template <typename T>
   __device__ __forceinline__ void Send(const T& value) const {
-    if (LaneId() == 0) ExpectBytes(Counter(), Team::Size() * sizeof(Post<T>));
+    if (LaneId() == 0) ExpectBytes(counter_, Team::Size() * sizeof(Post<T>));
     if (LaneId() < Team::Size()) {
-      SendBytes(LaneId(), Inbox<T>() + Team::Rank(), Post<T>{value}, Counter());
+      SendBytes(LaneId(), Inbox<T>() + Team::Rank(), Post<T>{value}, counter_);
     }
   }
 
   // A post from each member, by rank.
   template <typename T>
   __device__ __forceinline__ const Post<T>* Receive() const {
-    WaitForBytes(Counter(), (round_ >> 1) & 1);
+    WaitForBytes(counter_, phase_);
     return Inbox<T>();
   }
 
   // For as many warps as there are members, which agree on each lane's value.
   template <typename T>
   __device__ __forceinline__ void SendByLane(const T& value) const {
-    if (Thread() == 0) ExpectBytes(Counter(), Team::Size() * 32 * sizeof(Post<T>));
-    SendBytes(WarpId(), Inbox<T>() + Team::Rank() * 32 + LaneId(), Post<T>{value}, Counter());
+    if (Thread() == 0) ExpectBytes(counter_, Team::Size() * 32 * sizeof(Post<T>));
+    SendBytes(WarpId(), Inbox<T>() + Team::Rank() * 32 + LaneId(), Post<T>{value}, counter_);
   }
 
   template <typename T>
@@ -93,12 +100,12 @@ class Mail {
     T sum{};
 #pragma unroll 1
     for (int first = 0; first < Team::Size(); first += kAtOnce) {
-      T parts[kAtOnce];
+      Post<T> parts[kAtOnce];
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i)
-        parts[i] = i < Team::Size() ? own[(first + i) * 32].value : T{};
+        parts[i] = i < Team::Size() ? own[(first + i) * 32] : Post<T>{};
 #pragma unroll
-      for (const T part : parts) sum += part;
+      for (const Post<T>& part : parts) sum += part.value;
     }
     return sum;
   }
@@ -113,17 +120,14 @@ class Mail {
     return counters;
   }
 
-  __device__ uint64_t* Counter() const { return Counters() + (round_ & 1); }
-
-  // Grid adds both to the end of dynamic shared memory.
   template <typename T>
   __device__ Post<T>* Inbox() const {
-    const uint32_t from_end = (Team::Size() * kInboxBytesPerMember) << (round_ & 1);
-    return reinterpret_cast<Post<T>*>(static_cast<char*>(DynamicSharedMemory()) +
-                                      (DynamicSharedBytes() - from_end));
+    return static_cast<Post<T>*>(inbox_);
   }
 
-  uint32_t round_;
+  void* inbox_;
+  uint64_t* counter_;
+  uint32_t phase_;
 };
 
 // Any number of values, for places that the round of Mail before it has settled. Every thread of a

@@ -75,6 +75,8 @@ __device__ __forceinline__ Bounds BoundNucleus(float highest, float temperature,
   // Otherwise the bins beyond the limits would have weight.
   if (!(fabsf(highest) < Bins::kLargest / 2 && rate > 256 / Bins::kLargest)) return {};
 
+  const Poll of_groups(Crew::OfTeam());
+  const Poll of_bins(Crew::OfTeam());
   const bool is_exact = AreBinsExact<Format>();
   const auto scale_from = [&](int bin) { return BinScale<Format>(bin, highest, rate, is_exact); };
   const BinScale own_scale = scale_from(Thread() * FineHistogram::kPerThread);
@@ -93,7 +95,7 @@ __device__ __forceinline__ Bounds BoundNucleus(float highest, float temperature,
   };
   using Step = Ladder<float, kGroupsPerLane>::Step;
   const Post<Step>* groups = FineHistogram::PollGroups<Step, 2>(
-      Crew::OfTeam(), most, [&](Values<float, kGroupsPerLane> masses, Step& verdict) {
+      of_groups, most, [&](Values<float, kGroupsPerLane> masses, Step& verdict) {
         const float most_total = SumOverNeighbours<32>(masses.Sum());
         float least_total = 0;
 #pragma unroll
@@ -111,8 +113,7 @@ __device__ __forceinline__ Bounds BoundNucleus(float highest, float temperature,
             [&](const Step& step) { verdict = step; });
       });
   using BothCounts = Values<uint32_t, 2 * kPerLane>;
-  const Post<int>* bins = Poll<int, 2>(
-      Crew::OfTeam(),
+  const Post<int>* bins = of_bins.Take<int, 2>(
       [&] {
         const auto of_floor = FineHistogram::OfGroup(groups[0].value.index);
         const auto of_sure = FineHistogram::OfGroup(groups[1].value.index);

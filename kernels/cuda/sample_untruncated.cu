@@ -17,9 +17,17 @@
 namespace logitd::cuda {
 namespace {
 
-struct Outcome {
-  int32_t status;
-  int32_t token = -1;
+// A token or a failure, in the one register that need outlive a call.
+class Outcome {
+ public:
+  __device__ explicit Outcome(int32_t status, int32_t token = 0)
+      : code_(status == LOGITD_ROW_OK ? token : ~status) {}
+
+  __device__ int32_t status() const { return code_ >= 0 ? LOGITD_ROW_OK : ~code_; }
+  __device__ int32_t token() const { return code_; }
+
+ private:
+  int32_t code_;
 };
 
 template <typename Format>
@@ -53,7 +61,7 @@ __device__ __forceinline__ Outcome ReadGreedy(const Row& row) {
                  rules::RankKey(loose.score, loose.token));
   const bool has_nan = isnan(MaxOrNan(highest_or_nan, loose.score));
   const uint64_t key = Reduce<Highest>(Crew::OfTeam(), has_nan ? ~uint64_t{0} : own);
-  return {StatusOf(true, rules::ScoreOfRankKey(key)), rules::TokenOfRankKey(key)};
+  return Outcome(StatusOf(true, rules::ScoreOfRankKey(key)), rules::TokenOfRankKey(key));
 }
 
 // Estimates z from a highest score of 0, which shifts every key alike.
@@ -65,6 +73,22 @@ struct FromZero {
   __device__ float ScoreAt(float z) const { return z * unit; }
   __device__ float Of(Entry entry) const { return entry.score * rate; }
 };
+
+// For a row that fails, has a near tie, or is out of f32's range. Its summaries serve again.
+template <typename Format>
+__device__ __noinline__ Outcome Settle(float own_highest, float best_key) {
+  Plan& plan = Shared().plan;
+  const float temperature = plan.Real(kTemperature);
+  if (Thread() == 0) plan.draw_scale = rules::Scale(temperature);
+  const float highest = HighestOf(Crew::OfTeam(), own_highest);
+  if (const int32_t status = StatusOf(true, highest); status != LOGITD_ROW_OK)
+    return Outcome(status);
+  const float estimate = KeyToRival(best_key) - highest * RoughRate(temperature);
+  const Winner winner = DrawExactly<Format>(
+      {}, rules::kLowest, estimate < rules::kInfinity ? estimate : -rules::kInfinity, PlainOdds{},
+      {highest, rules::Purpose::kSample, 0});
+  return Outcome(LOGITD_ROW_OK, winner.token);
+}
 
 template <typename Format>
 __device__ __forceinline__ Outcome ReadAndDraw(const Row& row, float temperature,
@@ -90,18 +114,8 @@ __device__ __forceinline__ Outcome ReadAndDraw(const Row& row, float temperature
   leaders.AllowFor(reached);
   leaders = leaders.OfCrew(Crew::OfTeam());
   if (leaders.IsSettled()) [[likely]]
-    return {LOGITD_ROW_OK, leaders.first.token};
-
-  // A row that fails, has a near tie, or is out of f32's range. Its summaries serve again.
-  if (Thread() == 0) Shared().plan.draw_scale = rules::Scale(Shared().plan.Real(kTemperature));
-  highest = HighestOf(Crew::OfTeam(), highest);
-  if (const int32_t status = StatusOf(true, highest); status != LOGITD_ROW_OK) return {status};
-  const float estimate = KeyToRival(leaders.best) - highest * rate;
-  return {LOGITD_ROW_OK,
-          DrawExactly<Format>({}, rules::kLowest,
-                              estimate < rules::kInfinity ? estimate : -rules::kInfinity,
-                              PlainOdds{}, {highest, rules::Purpose::kSample, 0})
-              .token};
+    return Outcome(LOGITD_ROW_OK, leaders.first.token);
+  return Settle<Format>(highest, leaders.best);
 }
 
 struct Parameters {
@@ -138,7 +152,7 @@ __device__ __forceinline__ Outcome Sample(const SampleJob& job, const Slot& slot
   row.overlay.mask = rules::MaskFor(job.batch.bitmask, slot.row);
   if (!row.overlay.mask.valid || !parameters.is_valid) [[unlikely]] {
     WaitForAllCopies();
-    return {LOGITD_ROW_INVALID};
+    return Outcome(LOGITD_ROW_INVALID);
   }
   if (parameters.temperature == 0 || fields[kTopK].value == 1) return ReadGreedy<Format>(row);
   return ReadAndDraw<Format>(row, parameters.temperature, parameters.coordinates);
@@ -149,8 +163,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     UntruncatedSampleKernel(const __grid_constant__ SampleJob job) {
   const Slot slot = OpenSlot(job.batch);
   if (slot.row < 0) return;
-  const auto [status, token] = Sample<Format>(job, slot);
-  PutToken(job, status, token);
+  const Outcome outcome = Sample<Format>(job, slot);
+  PutToken(job, outcome.status(), outcome.token());
 }
 
 }  // namespace

@@ -43,7 +43,8 @@ class TopKRow {
     OpenBlock();
     int64_t sequence = Team::Index();
     int64_t length = call.scores.columns;
-    if (call.lengths.data != nullptr || call.repeats.data != nullptr) [[unlikely]] {
+    // Repeats need lengths.
+    if (call.lengths.data != nullptr) [[unlikely]] {
       WaitForKernelAhead();
       sequence = SequenceOf(call, Team::Index());
       length = sequence < 0 ? 0 : rules::SelectionFor(call, Team::Index(), sequence).length;

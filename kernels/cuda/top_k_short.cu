@@ -38,7 +38,7 @@ struct Lister {
   static constexpr int kSlotTokens = kThreads * Format::kPerChunk;
 
   // As many as have bits in a word and room in registers.
-  static constexpr int kAtOnce = Format::kPerChunk == 4 ? 6 : 4;
+  static constexpr int kAtOnce = Format::kPerChunk == 4 ? 5 : 4;
   static constexpr int kSlotBits = 5;
 
   const Row& row;
@@ -215,6 +215,7 @@ __device__ __forceinline__ void RankCloseCalls(const Shares& shares, Crew crew, 
 template <typename Format, bool kIsSorted>
 __device__ __forceinline__ int32_t EmitBest(const TopKRow<Format>& top) {
   Workspace& shared = Shared();
+  const Parcel parcel;
   const Claims claims = CloseRosters(Crew::OfTeam());
   const Shares sure{claims.of_list};
   const Shares close{claims.of_shorter};
@@ -222,7 +223,6 @@ __device__ __forceinline__ int32_t EmitBest(const TopKRow<Format>& top) {
   const int32_t found = min(sure.total + close.total, top.k());
 
   // The list goes out while the close calls are under way.
-  const Parcel parcel;
   if (Team::Size() > 1) SendToTeam(parcel, shared.close_calls, close, kIsSorted);
   if (kIsSorted) {
     ForThreads(sure.own, [&](int32_t i) {

@@ -1,4 +1,5 @@
 // Rows on which a back end's estimates and bounds settle nothing, so that it must be exact.
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <vector>
@@ -14,10 +15,10 @@ constexpr int32_t kColumns = 20'001;
 
 // One row, made with knowledge of the noise that it will be drawn with.
 Batch AgainstTheNoise(const std::function<double(const rules::Noise&, int32_t)>& logit_of,
-                      Parameters parameters) {
+                      Parameters parameters, int32_t columns = kColumns) {
   const rules::Noise noise({.seed = kSeed, .offset = 0, .stream = 0});
-  std::vector<float> logits(kColumns);
-  for (int32_t token = 0; token < kColumns; ++token) {
+  std::vector<float> logits(columns);
+  for (int32_t token = 0; token < columns; ++token) {
     logits[token] = static_cast<float>(logit_of(noise, token));
   }
   parameters.seed = kSeed;
@@ -37,7 +38,12 @@ TEST_P(Conformance, EveryTokenReachesItsGroupsBound) {
   const auto cancels_least = [](const rules::Noise& noise, int32_t token) {
     return rules::Log(rules::Exponential(noise.GroupBits(token / rules::kGroupSize)));
   };
-  CheckedEverywhere(AgainstTheNoise(cancels_least, {}));
+  // The wider row has more contenders than any list of them holds.
+  for (const int32_t columns : {kColumns, 600'001}) {
+    for (const float min_p : {0.0F, 1e-9F}) {
+      CheckedEverywhere(AgainstTheNoise(cancels_least, {.min_p = min_p}, columns));
+    }
+  }
 }
 
 // Here the lower a score is, the higher its key: a filter drops one winner after another.
@@ -52,23 +58,20 @@ TEST_P(Conformance, EachRedrawGainsOnlyOneToken) {
   CheckedEverywhere(AgainstTheNoise(nearly_cancels, {.top_k = 1'000}));
 }
 
-// The highest score has the worst noise of the row, and loses to a token whose key is nearly as
-// low.
+// The highest score has the worst noise in a quarter of a million, and loses to a token whose key
+// is nearly as low.
 TEST_P(Conformance, AWinnerWithAVeryLowKeyIsFound) {
   const rules::Noise noise({.seed = kSeed, .offset = 0, .stream = 0});
-  int32_t unluckiest = 0;
-  for (int32_t token = 0; token < kColumns; ++token) {
-    if (noise.Gumbel(token) < noise.Gumbel(unluckiest)) unluckiest = token;
-  }
-  ASSERT_LT(noise.Gumbel(unluckiest), -2.2);
-  const int32_t group = unluckiest / rules::kGroupSize == 3 ? 4 : 3;
-  const int32_t rival = group * rules::kGroupSize + rules::LeastPosition(noise.GroupBits(group));
+  int32_t unluckiest = kColumns;
+  while (noise.Gumbel(unluckiest) > -2.5) ++unluckiest;
+  const int32_t rival = rules::LeastPosition(noise.GroupBits(0));
   const auto logit_of = [&](const rules::Noise& /*noise*/, int32_t token) {
     if (token == rival) return noise.Gumbel(unluckiest) + 0.02 - noise.Gumbel(rival);
     return token == unluckiest ? 0.0 : -40.0;
   };
   for (const int64_t top_k : {0, 5'000}) {
-    EXPECT_EQ(Checked(AgainstTheNoise(logit_of, {.top_k = top_k})).tokens.all, Ids{rival});
+    const Batch batch = AgainstTheNoise(logit_of, {.top_k = top_k}, unluckiest + 1);
+    EXPECT_EQ(Checked(batch).tokens.all, Ids{rival});
   }
 }
 
@@ -114,6 +117,22 @@ TEST_P(Conformance, TopPOnTheWinnersEdgeAgreesWithTheKeptSet) {
   const Outputs cut_first = Unchecked(batch);
   for (int row = 0; row < kRows; ++row) {
     EXPECT_EQ(drawn_first.tokens.Row(row), cut_first.tokens.Row(row)) << "row " << row;
+  }
+}
+
+TEST_P(Conformance, TopKOnTheWinnersEdgeKeepsItOrTakesTheNext) {
+  const std::vector<float> logits = cases::MakeRow(RowKind::kFlat, kColumns, 1);
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    const int64_t winner = Token(logits, {.top_k = 5'000, .seed = seed});
+    const int64_t higher =
+        std::ranges::count_if(logits, [&](float logit) { return logit > logits[winner]; });
+    if (higher == 0) continue;
+    Batch batch = SampleOf(Matrix::Repeat(logits, 2), {.seed = seed});
+    batch.rows[0].top_k = higher + 1;
+    batch.rows[1].top_k = higher;
+    const Outputs out = Checked(batch);
+    EXPECT_EQ(out.tokens.Row(0), Ids{winner});
+    EXPECT_NE(out.tokens.Row(1), Ids{winner});
   }
 }
 

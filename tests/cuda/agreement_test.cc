@@ -90,6 +90,17 @@ TEST_F(Agreement, Sample) {
   EXPECT_GE(wide, 20'000);
 }
 
+// So many of the widest rows that a block's part of one is more than a draw takes at once.
+TEST_F(Agreement, SampleFromTheLongestSlices) {
+  DeviceArena arena;
+  const Matrix logits = MakeMatrix(RowKind::kFlat, 9, LOGITD_MAX_COLUMNS - 3, LOGITD_F32, 1);
+  for (const Parameters& parameters :
+       std::vector<Parameters>{{}, {.top_p = 0.9F}, {.top_k = 1'000}, {.min_p = 0.5F}}) {
+    const Batch batch = BatchOf(Operation::kSample, logits, parameters);
+    EXPECT_EQ(Difference(batch, RunOnGpu(batch, arena), RunOnCpu(batch)), "");
+  }
+}
+
 TEST_F(Agreement, Filter) { CompareAllSizes(Operation::kFilter); }
 TEST_F(Agreement, TopK) { CompareAllSizes(Operation::kTopK); }
 TEST_F(Agreement, Verify) { CompareAllSizes(Operation::kVerify); }

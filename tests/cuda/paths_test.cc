@@ -75,6 +75,17 @@ TEST_P(Paths, UntruncatedAndOnlyMasked) {
   Compare(batch);
 }
 
+// Temperatures and cuts for which the fine bins settle little, so that winners have to be judged.
+TEST_P(Paths, WinnersNearACut) {
+  const Matrix logits = Matrix::Repeat(MakeRow(Kind(), 9'002, 1), 4, LOGITD_F32);
+  Batch batch = BatchOf(Operation::kSample, logits);
+  batch.rows = {{.temperature = 1e4F, .top_p = 0.5F},
+                {.temperature = 1e-4F, .top_k = 101},
+                {.temperature = 1e4F, .top_k = 4'500},
+                {.top_k = 50, .top_p = 0.002F, .order = LOGITD_ORDER_JOINT}};
+  Compare(batch);
+}
+
 // More rows with edits than there is scratch for, so that launches take turns with it.
 TEST_F(GpuTest, PathsOfEditsOfManyRows) {
   Compare(BatchOf(Operation::kSample, MakeMatrix(RowKind::kZipf, 270, 70, LOGITD_BF16, 1),
