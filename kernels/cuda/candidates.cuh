@@ -12,9 +12,8 @@
 
 namespace logitd::cuda {
 
-// Counts the peaks in even steps down from `top`, and finds the step that holds
-// the k-th. The last bin takes all lower ones. So few bins take one poll, where a Histogram
-// takes two.
+// Counts the peaks in even steps down from `top`, and finds the step that holds the k-th. The last
+// bin takes all lower ones. So few bins take one poll, where a Histogram takes two.
 template <typename Format>
 __device__ __forceinline__ auto CrossPeaks(uint32_t k, float top, float span) {
   constexpr int kPerLane = kCoarseBins / 32;

@@ -69,7 +69,7 @@ __device__ __forceinline__ float RoughKey(const Odds& odds, Dice dice, Entry ent
 }
 
 // Calls visit(key, entry) for this member's tokens within the bounds that can rival `reached`
-// and the best of the row, and returns a key that all the others fall short of.
+// and the best of the row, and returns a key that no other can rival.
 template <typename Format, typename Odds, typename Visit>
 __device__ __forceinline__ float ForContenders(Source<Format> source, Bounds bounds, float reached,
                                                Odds odds, Dice dice, Visit visit) {

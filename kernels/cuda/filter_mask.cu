@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 cudaError_t LaunchMask(const FilterJob& job, cudaStream_t stream) {
   return WithFormat(job.batch.logits.dtype, [&]<typename Format>(Format) {
     return GridOf<MaskKernel<Format>>(offsetof(Workspace, shortlist))
-        .LaunchBatch(job, stream, kLargeTeamBytesIfQuiet);
+        .LaunchBatch(job, stream, kQuietSplitting);
   });
 }
 

@@ -9,7 +9,8 @@ constexpr int kFirstPtxWithClusters = 90;
 
 int TeamSize(const Shape& shape, int multiprocessors, int largest_teams) {
   if (multiprocessors == 1 || shape.row_bytes <= kMaxBytesWithoutTeam) return 1;
-  if (shape.rows <= largest_teams && shape.row_bytes > shape.large_team_bytes) return kMaxTeam;
+  if (shape.rows <= largest_teams && shape.row_bytes > shape.splitting.bytes_for_largest_team)
+    return kMaxTeam;
   // Clusters of more than two cannot be packed into quite all the multiprocessors.
   const auto room_for = [&](int team) {
     return multiprocessors - (team > 2 ? multiprocessors / 12 : 0);
@@ -26,7 +27,7 @@ int TeamSize(const Shape& shape, int multiprocessors, int largest_teams) {
     return bytes >= kMinBytesPerSharingBlock && blocks < int64_t{kFewBlocks} * multiprocessors &&
            (team == 1 || !starts_second_wave);
   };
-  int team = 1;
+  int team = shape.row_bytes > shape.splitting.bytes_for_pair ? 2 : 1;
   while (team < kPortableTeam && is_worth_doubling(team)) team *= 2;
   return team;
 }

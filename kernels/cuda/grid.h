@@ -16,7 +16,7 @@ namespace logitd::cuda {
 struct Shape {
   int64_t rows = 0;
   int64_t row_bytes = 0;
-  int64_t large_team_bytes = kLargeTeamBytes;
+  Splitting splitting;
 };
 
 // One kernel of kThreads threads a block, which takes its job as its only argument. It may start
@@ -30,10 +30,9 @@ class Grid {
   cudaError_t Launch(const void* job, const Shape& shape, cudaStream_t stream);
 
   template <typename Job>
-  cudaError_t LaunchBatch(const Job& job, cudaStream_t stream,
-                          int64_t large_team_bytes = kLargeTeamBytes) {
+  cudaError_t LaunchBatch(const Job& job, cudaStream_t stream, const Splitting& splitting = {}) {
     const Batch& batch = job.batch;
-    return Launch(&job, {batch.slots, batch.RowBytes(), large_team_bytes}, stream);
+    return Launch(&job, {batch.slots, batch.RowBytes(), splitting}, stream);
   }
 
  private:

@@ -1,5 +1,5 @@
-// Works out a row's parameters while the first loads are in flight. Done one
-// after another, those steps would take longer than the read itself, so each has a warp.
+// Works out a row's parameters while the first loads are in flight. Done one after another, those
+// steps would take longer than the read itself, so each has a warp.
 #pragma once
 
 #include <cstdint>

@@ -98,11 +98,12 @@ __device__ __forceinline__ Outcome ReadAndDraw(const Row& row, float temperature
   const float rate = RoughRate(temperature);
   Contest<Format, FromZero> contest(row, {rules::kLowest, rules::kLowest},
                                     {rate, temperature * static_cast<float>(rules::kLn2)});
+  const FirstMasks<Format> masks(row);
   contest.RollAhead(coordinates);
   const Lookup<Format> edge = OwnEdge<Format>(row);
   float highest = -rules::kInfinity;
   const Summaries summaries(row);
-  ForEachTile<Format>(row, [&](int tile, Chunk(&chunks)[kTileSlots]) {
+  ForEachTile<Format>(row, masks, [&](int tile, Chunk(&chunks)[kTileSlots]) {
     highest = MaxOrNan(highest, summaries.Add<Format>(tile, chunks));
   });
   highest = MaxOrNan(highest, edge.Get(row).score);
@@ -172,7 +173,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 cudaError_t LaunchUntruncatedSample(const SampleJob& job, cudaStream_t stream) {
   return WithFormat(job.batch.logits.dtype, [&]<typename Format>(Format) {
     return GridOf<UntruncatedSampleKernel<Format>>(kBytesWithoutDraws)
-        .LaunchBatch(job, stream, kLargeTeamBytesIfQuiet);
+        .LaunchBatch(job, stream, kQuietSplitting);
   });
 }
 

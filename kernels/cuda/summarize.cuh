@@ -7,9 +7,9 @@
 
 #include "kernels/api/call.h"
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/bounds.cuh"
 #include "kernels/cuda/fine_bins.cuh"
 #include "kernels/cuda/intrinsics.cuh"
-#include "kernels/cuda/nucleus.cuh"
 #include "kernels/cuda/row.cuh"
 #include "kernels/cuda/summaries.cuh"
 #include "kernels/cuda/team.cuh"

@@ -79,18 +79,26 @@ __device__ __forceinline__ void StartReading(const Row& row) {
   if (row.end - row.begin > kTileChunks) PrefetchTile(row, row.begin + kTileChunks);
 }
 
+// Those of a slice's first two tiles. Constructing it only starts the loads.
+template <typename Format>
+struct FirstMasks {
+  MaskWindow of_tile[2];
+
+  __device__ __forceinline__ explicit FirstMasks(const Row& row) {
+    if (!row.overlay.mask.present) return;
+    of_tile[0] = WindowOfTile<Format>(row, row.begin);
+    of_tile[1] = WindowOfTile<Format>(row, row.begin + kTileChunks);
+  }
+};
+
 // Follows StartReading. Calls use(index, chunks) in whole warps, for each tile of this member's
 // slice. The last one's chunks may lie past its end.
 template <typename Format, typename Use>
-__device__ __forceinline__ void ForEachTile(const Row& row, Use use) {
+__device__ __forceinline__ void ForEachTile(const Row& row, const FirstMasks<Format>& masks,
+                                            Use use) {
   const bool is_masked = row.overlay.mask.present;
-  uint32_t allowed = ~0U;
-  MaskWindow coming;
-  if (is_masked) {
-    const MaskWindow first = WindowOfTile<Format>(row, row.begin);
-    coming = WindowOfTile<Format>(row, row.begin + kTileChunks);
-    allowed = MasksOfSlots<Format>(first);
-  }
+  uint32_t allowed = is_masked ? MasksOfSlots<Format>(masks.of_tile[0]) : ~0U;
+  MaskWindow coming = masks.of_tile[1];
 #pragma unroll 1
   for (int32_t tile = row.begin; tile + WarpId() * 32 < row.end; tile += kTileChunks) {
     WaitForAllCopies();
@@ -109,6 +117,11 @@ __device__ __forceinline__ void ForEachTile(const Row& row, Use use) {
     ApplyOverlay<Format>(row.overlay, allowed_now, chunks);
     use(static_cast<int>(static_cast<uint32_t>(tile - row.begin) / kTileChunks), chunks);
   }
+}
+
+template <typename Format, typename Use>
+__device__ __forceinline__ void ForEachTile(const Row& row, Use use) {
+  ForEachTile(row, FirstMasks<Format>(row), use);
 }
 
 }  // namespace logitd::cuda

@@ -125,7 +125,8 @@ class TopKRow {
 
 inline Shape ShapeOf(const LogitdTopKCall& call) {
   const LogitdMatrix& scores = call.scores;
-  return {scores.rows, scores.columns * rules::ElementBytes(scores.dtype), kLargeTeamBytesIfQuiet};
+  return {scores.rows, scores.columns * rules::ElementBytes(scores.dtype),
+          call.sorted ? kQuietSplitting : kUnsortedSplitting};
 }
 
 }  // namespace logitd::cuda

@@ -16,21 +16,29 @@ inline constexpr int kLoadsInFlight = 4;
 // A team is a cluster of blocks that share the reading of one row.
 inline constexpr int kMaxTeam = 16;
 inline constexpr int kMaxBytesWithoutTeam = 24 << 10;
-// The least that makes a block worth its common work, if it has a multiprocessor to itself, if some
-// must double up, and if all do. The last applies below kFewBlocks a multiprocessor.
+// The least that makes a block worth its common work: if it has a multiprocessor to itself, if a
+// few must double up, and if all do. The last holds only below kFewBlocks for each multiprocessor.
 inline constexpr int kMinBytesPerBlock = 6 << 10;
 inline constexpr int kMinBytesPerCrowdedBlock = 48 << 10;
 inline constexpr int kMinBytesPerSharingBlock = 140 << 10;
 inline constexpr int kFewBlocks = 3;
-// Not every GPU can run a larger team than this. Its mail is slower, so it pays only on rows above
-// these sizes: the first for kernels that send little, the second for the others.
+// Not every GPU can run a larger team.
 inline constexpr int kPortableTeam = 8;
-inline constexpr int kLargeTeamBytesIfQuiet = 256 << 10;
-inline constexpr int kLargeTeamBytes = 512 << 10;
 inline constexpr int kInboxBytesPerMember = 32 * 16;
 
-// Shared memory. A larger workspace, with 3 KB beside it, would halve the L1 cache.
-inline constexpr int kMaxWorkspaceBytes = 95 << 10;
+// A kernel's own reasons to split rows that are wider than these.
+struct Splitting {
+  int64_t bytes_for_largest_team = 512 << 10;  // If there are few.
+  int64_t bytes_for_pair = INT64_MAX;          // However many there are.
+};
+// The largest team's mail is slower, which matters less to a kernel that sends little.
+inline constexpr Splitting kQuietSplitting{.bytes_for_largest_team = 256 << 10};
+// An unsorted TopK reads much of a row again, and finds a shorter slice still in L2.
+inline constexpr Splitting kUnsortedSplitting{256 << 10, 192 << 10};
+
+// Shared memory. With a portable team's inboxes, a larger workspace would not fit the smallest
+// GPUs, and would halve an H100's L1 cache.
+inline constexpr int kMaxWorkspaceBytes = 89 << 10;
 inline constexpr int kSummariesPerThread = 16;
 inline constexpr int kListCapacity = 4096;
 inline constexpr int kShortlistCapacity = 128;
@@ -57,7 +65,7 @@ inline constexpr int kMaxCloseCalls = 512;
 // Cycles that the second block on a multiprocessor waits, for each 256 bytes of its slice, when
 // more blocks will follow. Out of step, one block reads while the other finishes.
 inline constexpr int kStaggerCycles = 20;
-inline constexpr int kMaxBlocksInStep = 160;
+inline constexpr int kMaxBlocksInStep = 160;  // On any GPU.
 
 // Redraws after which finding the exact cut is the cheaper way.
 inline constexpr int kMaxRedraws = 16;

@@ -62,7 +62,7 @@ struct Workspace {
   union alignas(16) {
     uint32_t bins[2 * kBins];
     struct {
-      uint2 lifts[kHeatChunks / 32 + 34];
+      uint2 lifts[kHeatChunks / 32 + 34];  // Lifts checks the size.
       int32_t contenders;
     } contest;
     struct {
@@ -100,8 +100,8 @@ struct Workspace {
   // What the first read left, besides the peaks.
   Row row;
   Plan plan;
-  float
-      lowest_peaks[kWarps];  // Of each thread's highest, if that is allowed: a copy for each warp.
+  // Of the threads' highest scores, the lowest that is allowed. Each warp has a copy.
+  float lowest_peaks[kWarps];
   Entry edges[2 * Bf16::kPerChunk];
   uint2 summaries[kSummariesPerThread / 4][kThreads];
 
@@ -112,13 +112,13 @@ struct Workspace {
 static_assert(kFineBins * sizeof(uint32_t) <= offsetof(Workspace, loose_peaks));
 
 inline constexpr size_t kBytesWithoutDraws = offsetof(Workspace, drawn);
-static_assert(kBytesWithoutDraws <= kMaxWorkspaceBytes);
+static_assert(sizeof(Workspace) <= kMaxWorkspaceBytes);
 
 __device__ __forceinline__ Workspace& Shared() {
   return *static_cast<Workspace*>(DynamicSharedMemory());
 }
 
-// Leaves the row where later passes look for it.
+// Leaves the row where later passes look for it. That falls to a warp with nothing else to prepare.
 __device__ __forceinline__ void KeepRow(const Row& row) {
   if (threadIdx.x != kThreads - 64) return;
   Shared().row = row;

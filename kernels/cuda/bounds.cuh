@@ -1,4 +1,4 @@
-// Bounds top-p's cut from the counts in the fine bins, with no further pass over the row.
+// Bounds a filter's cut from the counts in the fine bins, with no further pass over the row.
 //
 // Top-p keeps a score if (1 - p) times the weight above it is less than p times the rest. Each
 // bin's weight has a least and a most, so one running sum finds where that is sure, and another
