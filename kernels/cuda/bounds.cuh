@@ -19,14 +19,14 @@ namespace logitd::cuda {
 
 template <typename Format>
 __device__ __forceinline__ bool AreBinsExact() {
-  return FineBins<Format>::kIsExact && Shared().row.overlay.edit_count == 0;
+  return LogitBins<Format>::kIsExact && Shared().row.overlay.edit_count == 0;
 }
 
 template <typename Format>
 __device__ __forceinline__ Bounds BoundsOfBins(int of_floor, int of_sure) {
   const bool is_exact = AreBinsExact<Format>();
-  return {fmaxf(FineBins<Format>::RangeOf(of_floor, is_exact).low, rules::kLowest),
-          FineBins<Format>::RangeOf(of_sure, is_exact).high};
+  return {fmaxf(LogitBins<Format>::RangeOf(of_floor, is_exact).low, rules::kLowest),
+          LogitBins<Format>::RangeOf(of_sure, is_exact).high};
 }
 
 // Bounds the weights of bins that lie within one power of two, and so at even steps.
@@ -53,7 +53,7 @@ class BinScale {
   __device__ float LeastPerMost() const { return RoughExp2(-width_ * rate_); }
 
  private:
-  using Bins = FineBins<Format>;
+  using Bins = LogitBins<Format>;
 
   float highest_;
   float rate_;
@@ -70,10 +70,11 @@ __device__ __forceinline__ Bounds BoundNucleus(float highest, float temperature,
   constexpr int kPerLane = FineHistogram::kPerLane;
   constexpr int kPerGroup = FineHistogram::kPerGroup;
   constexpr int kGroupsPerLane = FineHistogram::kGroupsPerLane;
-  using Bins = FineBins<Format>;
+  using Bins = LogitBins<Format>;
   const float rate = RoughRate(temperature);
   // Otherwise the bins beyond the limits would have weight.
-  if (!(fabsf(highest) < Bins::kLargest / 2 && rate > 256 / Bins::kLargest)) return {};
+  constexpr float kLimit = 0.99F * Bins::kLargest;
+  if (!(highest < kLimit && (highest + kLimit) * rate > 64)) return {};
 
   const Poll of_groups(Crew::OfTeam());
   const Poll of_bins(Crew::OfTeam());

@@ -5,9 +5,9 @@
 
 #include "kernels/api/call.h"
 #include "kernels/cuda/block.cuh"
-#include "kernels/cuda/details.cuh"
 #include "kernels/cuda/draw.cuh"
 #include "kernels/cuda/jobs.h"
+#include "kernels/cuda/notes.cuh"
 #include "kernels/cuda/slot.cuh"
 #include "kernels/cuda/totals.cuh"
 #include "kernels/rules/arrays.h"
@@ -55,14 +55,6 @@ __device__ __noinline__ bool AreDraftProbabilities(const void* q, int32_t length
   }
   return Reduce<Lowest>(Crew::OfTeam(), valid ? 1U : 0U) != 0;
 }
-
-// The draft at a slot, where it has to be tested against q.
-struct Draft {
-  const void* q = nullptr;  // Null where it has not.
-  int32_t q_dtype = 0;
-  int32_t token = -1;  // -1 if it, or its own q, is not valid.
-  float own_q = 0;
-};
 
 __device__ __forceinline__ Draft DraftOf(const SampleJob& job, const Slot& slot) {
   const LogitdMatrix& probs = job.draft_probs;

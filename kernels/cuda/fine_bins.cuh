@@ -1,6 +1,6 @@
 // Counts every token of a row as it is read, in bins that need no knowledge of the row: one for
-// each bf16 value from 2^-16 to 2^16 in magnitude, the highest first. The four bins at those limits
-// also take all that lies beyond them.
+// each bf16 value of 32 powers of two in magnitude, the highest first. The four bins at those
+// limits also take all that lies beyond them.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -17,13 +17,13 @@ namespace logitd::cuda {
 
 using FineHistogram = Histogram<uint32_t, kFineBins>;
 
-template <typename Format>
+template <typename Format, int kLeastPower = kLeastPowerOfScores>
 class FineBins {
  public:
   // Whether a bin within the limits holds one score only, as long as none is edited.
   static constexpr bool kIsExact = ::cuda::std::is_same_v<Format, Bf16>;
-  static constexpr float kSmallest = 0x1p-16F;
-  static constexpr float kLargest = 0x1p16F;
+  static constexpr float kSmallest = 1.0F / (1 << -kLeastPower);
+  static constexpr float kLargest = kSmallest * 0x1p32F;
 
   static __device__ __forceinline__ void Count(const Chunk& chunk) {
 #pragma unroll
@@ -50,6 +50,9 @@ class FineBins {
     return __uint_as_float(__float_as_uint(value) & 0x7F800000) * 0x1p-7F;
   }
 
+  // The bins at the limits, for an index below 4.
+  static __device__ uint32_t AtLimit(uint32_t i) { return (i + 1) / 2 * (kLastStep + 1) - i % 2; }
+
   struct Range {
     float low;
     float high;
@@ -67,7 +70,7 @@ class FineBins {
 
  private:
   static constexpr uint32_t kLastStep = kFineBins / 2 - 1;
-  static constexpr uint32_t kSmallestBits = (127 - 16) << 7;
+  static constexpr uint32_t kSmallestBits = (127 + kLeastPower) << 7;
   static_assert(kLastStep + 1 == 32 << 7);
 
   static __device__ uint32_t StepsFromZero(uint32_t bin) {
@@ -96,5 +99,8 @@ class FineBins {
     return if_positive ^ (SignsOfHalves(high_halves) & ((kFineBins - 1) * kBoth));
   }
 };
+
+template <typename Format>
+using LogitBins = FineBins<Format, kLeastPowerOfLogits>;
 
 }  // namespace logitd::cuda

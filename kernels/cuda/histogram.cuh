@@ -204,6 +204,16 @@ class Histogram {
     }
   }
 
+  // Calls use(first bin, counts) for four bins at a time, dealt out so that a run of them falls to
+  // many warps.
+  template <typename Use>
+  static __device__ __forceinline__ void ForScatteredBins(Use use) {
+    ForThreads(kBinCount / 4,
+               [&](int i) { use(4 * i, Chunk(reinterpret_cast<const Chunk*>(Bins())[i])); });
+  }
+
+  static __device__ uint32_t CountIn(uint32_t bin) { return Bins()[bin]; }
+
   // Polls the sums, by group, of what each thread has made of its own bins.
   template <typename Verdict, int kJudges = 1, typename T, typename Judge>
   static __device__ __forceinline__ const Post<Verdict>* PollGroups(const Poll& poll, T own,

@@ -32,7 +32,7 @@ enum class Use { kCut, kOneDraw, kAnything };
 template <typename Format, Use kUse>
 __device__ __forceinline__ Counting CountingFor(const rules::Filters& filters, int32_t vocabulary) {
   // Bounds on a cut are of no use for the cut itself unless they meet.
-  if (kUse == Use::kCut && !FineBins<Format>::kIsExact) return Counting::kNone;
+  if (kUse == Use::kCut && !LogitBins<Format>::kIsExact) return Counting::kNone;
   if (WeighsWholeRow(filters, vocabulary)) return Counting::kTopP;
   const bool has_large_k = filters.top_k > kMaxListedTopK && filters.HasTopK(vocabulary);
   return kUse != Use::kAnything && has_large_k && !filters.HasTopP() && !filters.IsGreedy()

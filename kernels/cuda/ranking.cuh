@@ -46,9 +46,37 @@ __device__ __forceinline__ int32_t FindLastTie(Source<Format> source, Cut cut) {
   return static_cast<int32_t>(ByLowestId::kBest - last.score);
 }
 
-// Has the leader call emit(place, token, score) for the k best tokens at or above `floor`, and
-// returns how many there were. A long ranking is made a part at a time, to need no scratch memory.
-// `known` may be a list that already holds those tokens, if one part will do.
+// Has the leader call emit(place, token, score) for the k best tokens at or above `floor`, from a
+// list of at most kShortlistCapacity entries that holds them.
+template <typename Emit>
+__device__ __forceinline__ void RankFew(int32_t listed, int32_t k, float floor, Emit emit) {
+  if (!Team::IsLeader() || WarpId() * (32 / kThreadsPerEntry) >= listed) return;
+  const Entry* list = Shared().list;
+  const int own = min(Thread() / kThreadsPerEntry, listed - 1);
+  const Entry entry = list[own];
+  int32_t place = 0;
+#pragma unroll 4
+  for (int i = Thread() % kThreadsPerEntry; i < listed; i += kThreadsPerEntry)
+    place += Outranks(list[i], entry) ? 1 : 0;
+  place = SumOverNeighbours<kThreadsPerEntry>(place);
+  if (Thread() == own * kThreadsPerEntry && place < k && entry.score >= floor)
+    emit(place, entry.token, entry.score);
+}
+
+// Likewise, if k of the row's first kThreads tokens have its highest score, as in a blank row.
+template <typename Format, typename Emit>
+__device__ __forceinline__ bool RankFirstTies(int32_t k, float highest, Emit emit) {
+  const Row& row = Shared().row;
+  const bool ties = Thread() < row.length && ScoreOf<Format>(row, Thread()) == highest;
+  int32_t count = 0;
+  const int32_t place = BlockPrefixSum(ties ? 1 : 0, count);
+  if (LeadersValue(count) < k) return false;
+  if (Team::IsLeader() && ties && place < k) emit(place, Thread(), highest);
+  return true;
+}
+
+// Likewise for any row, and returns how many there were. A long ranking is made a part at a time,
+// to need no scratch memory. `known` may be a list that already holds them, if one part will do.
 template <typename Format, typename Emit>
 __device__ __forceinline__ int32_t Rank(Source<Format> known, int32_t k, float floor, float highest,
                                         bool sorted, Emit emit) {

@@ -1,4 +1,4 @@
-// What the sample kernels share: reading a row, and writing its one token.
+// What the sample kernels share: planning a row, and writing its one token.
 #pragma once
 
 #include <cstdint>
@@ -18,21 +18,12 @@
 
 namespace logitd::cuda {
 
-struct Reading {
-  Overview overview;
-  int32_t status;
-};
-
 template <typename Format, Use kUse>
-__device__ __forceinline__ Reading ReadForSampling(const SampleJob& job, const Slot& slot) {
-  Row row = StartRow<Format, /*kStaggers=*/true>(job.batch, slot);
-  const Counting counting =
-      MakePlan<Format, kUse>(job.batch, job.fields, slot, row, [&job](const Plan& plan) {
-        return rules::DrawsFault(plan.fields[kDraws], job.draws) == nullptr &&
-               plan.Wishes().Fault(job.details) == nullptr;
-      });
-  const Overview overview = ReadRow<Format>(row, counting);
-  return {overview, StatusOf(Shared().plan.valid, overview.highest)};
+__device__ __forceinline__ Counting PlanSampling(const SampleJob& job, const Slot& slot, Row& row) {
+  return MakePlan<Format, kUse>(job.batch, job.fields, slot, row, [&job](const Plan& plan) {
+    return rules::DrawsFault(plan.fields[kDraws], job.draws) == nullptr &&
+           plan.Wishes().Fault(job.details) == nullptr;
+  });
 }
 
 __device__ __forceinline__ void PutToken(const SampleJob& job, int32_t status, int32_t token = -1) {

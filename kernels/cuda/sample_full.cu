@@ -1,59 +1,131 @@
 // Sampling with any of: several draws, optional outputs, draft probabilities.
 #include <cstdint>
 
-#include "kernels/cuda/details.cuh"
 #include "kernels/cuda/draft.cuh"
 #include "kernels/cuda/id_lists.cuh"
+#include "kernels/cuda/kept_set.cuh"
+#include "kernels/cuda/logprobs.cuh"
+#include "kernels/cuda/notes.cuh"
 #include "kernels/cuda/padding.cuh"
 #include "kernels/cuda/sample.cuh"
 
 namespace logitd::cuda {
 namespace {
 
-// Leaves the row's draws in Shared().drawn, writes its details, and returns its status.
+// Does what needs no scores while the first loads are in flight. Ends with a barrier.
 template <typename Format>
-__device__ __forceinline__ int32_t Finish(const SampleJob& job, Slot slot, Reading reading,
-                                          int32_t draws) {
-  const Draft draft = DraftOf(job, slot);
-  const bool tests_draft = draft.q != nullptr;
-  if (tests_draft && draft.token < 0) return LOGITD_ROW_INVALID;
-  if (reading.status != LOGITD_ROW_OK) return reading.status;
-
-  const Plan& plan = Shared().plan;
-  const float highest = reading.overview.highest;
-  const bool is_greedy = plan.is_greedy;
-  const rules::Wishes wishes = plan.Wishes();
-  const bool wants_kept_set = WantsKeptSet(job.details, wishes);
-  const bool wants_logprobs = WantsLogprobs(job.details, wishes, slot.owner);
-
-  // Truncate. Only a single draw can do without top-p's cut.
-  Truncation<Format, Use::kAnything> truncation(reading.overview);
-  const bool needs_cut = draws > 1 || tests_draft || wants_kept_set ||
-                         (wants_logprobs && wishes.mode == LOGITD_LOGPROBS_PROCESSED);
-  if (needs_cut) truncation.Complete();
-  truncation.ApplyTopK();
-
-  // Draw, unless the draft or the greedy rule settles the token.
-  DraftOutcome outcome{LOGITD_ROW_OK, -1};
-  if (is_greedy) outcome.token = FindGreedy<Format>(highest);
-  if (tests_draft) {
-    outcome = TestDraft<Format>({truncation.source(), truncation.cut(), highest}, draft);
-    if (outcome.status == LOGITD_ROW_INVALID) return outcome.status;
+__device__ __forceinline__ void Prepare(const SampleJob& job, const Slot& slot, const Row& row) {
+  const LogitdDetails& details = job.details;
+  Notes<Format>& notes = Notes<Format>::Own();
+  if (Thread() == kThreads - 32) {
+    notes.draft = {};
+    notes.wants_kept_set = Shared().plan.Wishes().kept_cap >= 0 && details.kept_sizes != nullptr;
+    Logprobs<Format>::Prepare(rules::SpanFor(details.logprob_token_ids, slot.owner), row);
+  } else if (Thread() == kThreads - 64) {
+    notes.slot = slot.index;
+    notes.draws = job.draws;
+    notes.failed_token = job.failed_token;
+    notes.tokens = job.tokens;
+    notes.statuses = job.statuses;
+    notes.details = details;
   }
-  const rules::Purpose purpose = tests_draft ? rules::Purpose::kResidual : rules::Purpose::kSample;
+  if (Team::IsLeader()) ClearDetails(details, job.draws, slot.index, 1);
+  if (!ListsTokens(details.logprob_token_ids, slot.owner, job.batch.vocabulary) && Thread() == 0)
+    Shared().plan.valid = false;
+}
+
+// Each step ends by calling the next, and so keeps nothing across that call.
+template <typename Format>
+__device__ __noinline__ void DescribeKeptSet() {
+  WriteKeptSet<Format>();
+  if (Notes<Format>::Own().wants_logprobs) Logprobs<Format>::Write();
+}
+
+struct Outcome {
+  static constexpr int32_t kInTurn = -2;
+
+  int32_t status;
+  int32_t token = kInTurn;  // Of every draw, unless those are in Shared().drawn.
+};
+
+template <typename Format>
+__device__ __noinline__ void Describe(Outcome outcome) {
+  const Notes<Format>& notes = Notes<Format>::Own();
+  const bool has_failed = outcome.status != LOGITD_ROW_OK && outcome.status != kDraftRejected;
+  const int32_t draws = has_failed ? 0 : static_cast<int32_t>(Shared().plan.fields[kDraws]);
+  if (outcome.token != Outcome::kInTurn)
+    ForThreads(draws, [&](int32_t draw) { Shared().drawn[draw] = outcome.token; });
+  __syncthreads();
+  if (Team::IsLeader()) {
+    ForThreads(static_cast<int32_t>(notes.draws), [&](int32_t draw) {
+      rules::Put(notes.tokens, notes.slot * notes.draws + draw,
+                 has_failed     ? notes.failed_token
+                 : draw < draws ? Shared().drawn[draw]
+                                : -1);
+    });
+    if (Thread() == 0) notes.statuses[notes.slot] = outcome.status;
+  }
+  if (has_failed) return;
+  if (notes.wants_kept_set) return DescribeKeptSet<Format>();
+  if (notes.wants_logprobs) Logprobs<Format>::Write();
+}
+
+template <typename Format>
+using FullTruncation = Truncation<Format, Use::kAnything>;
+
+template <typename Format>
+__device__ __forceinline__ void NoteKeptSet(const FullTruncation<Format>& truncation) {
+  if (Thread() != 0) return;
+  Notes<Format>::Own().kept = {truncation.source(), truncation.cut(), truncation.highest()};
+}
+
+// For a row with several draws, a draft that may settle its token, or a cut still to be found.
+template <typename Format>
+__device__ __noinline__ Outcome DrawInTurn(FullTruncation<Format> truncation, bool needs_cut) {
+  const Notes<Format>& notes = Notes<Format>::Own();
+  needs_cut ? truncation.Complete() : truncation.ApplyTopK();
+  NoteKeptSet(truncation);
+  __syncthreads();
+  const auto draws = [] { return static_cast<int32_t>(Shared().plan.fields[kDraws]); };
+  const auto [source, cut, highest] = notes.kept;
+  const bool has_tried = draws() > 1 && source.IsListed() && source.listed <= kShortlistCapacity;
+  if (has_tried && DrawFromFew(source.listed, cut, highest, draws())) return {LOGITD_ROW_OK};
+
+  int32_t status = LOGITD_ROW_OK;
+  if (notes.draft.q != nullptr) {
+    const DraftOutcome outcome = TestDraft<Format>(notes.kept, notes.draft);
+    if (outcome.status == LOGITD_ROW_INVALID || outcome.token >= 0)
+      return {outcome.status, outcome.token};
+    status = outcome.status;
+  }
+  const rules::Purpose purpose =
+      notes.draft.q != nullptr ? rules::Purpose::kResidual : rules::Purpose::kSample;
 #pragma unroll 1
-  for (int32_t draw = 0; draw < draws; ++draw) {
-    const int32_t token =
-        outcome.token >= 0 || is_greedy ? outcome.token : truncation.DrawToken(purpose, draw);
+  for (int32_t draw = 0; draw < draws(); ++draw) {
+    if (has_tried && __syncthreads_and(Shared().drawn[draw] >= 0) != 0) continue;
+    const int32_t token = truncation.DrawToken(purpose, draw);
     if (Thread() == 0) Shared().drawn[draw] = token;
   }
-  __syncthreads();
+  return {status};
+}
 
-  // Describe. Without the cut, only outputs that ignore it were asked for.
-  const TokenSet<Format> kept{truncation.source(), truncation.cut(), highest};
-  if (wants_kept_set) WriteKeptSet(job.details, slot.index, wishes.kept_cap, kept, outcome.token);
-  if (wants_logprobs) WriteLogprobs(job, slot, kept, draws);
-  return outcome.status;
+template <typename Format>
+__device__ __noinline__ Outcome DrawTokens(Overview overview) {
+  const Plan& plan = Shared().plan;
+  const Notes<Format>& notes = Notes<Format>::Own();
+  if (const int32_t status = StatusOf(plan.valid, overview.highest); status != LOGITD_ROW_OK)
+    return {status};
+
+  FullTruncation<Format> truncation(overview);
+  const bool is_single = plan.fields[kDraws] == 1 && notes.draft.q == nullptr;
+  // Only a single draw can do without top-p's cut.
+  const bool needs_cut = !is_single || notes.wants_kept_set ||
+                         (notes.wants_logprobs && plan.Wishes().mode == LOGITD_LOGPROBS_PROCESSED);
+  const bool is_ready = needs_cut ? truncation.IsComplete() : truncation.HasAppliedTopK();
+  if (!plan.is_greedy && !(is_single && is_ready)) return DrawInTurn(truncation, needs_cut);
+  NoteKeptSet(truncation);
+  return {LOGITD_ROW_OK, plan.is_greedy ? FindGreedy<Format>(overview.highest)
+                                        : truncation.DrawToken(rules::Purpose::kSample, 0)};
 }
 
 template <typename Format>
@@ -61,22 +133,14 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     FullSampleKernel(const __grid_constant__ SampleJob job) {
   const Slot slot = OpenSlot(job.batch);
   if (slot.row < 0) return;
-  const Reading reading = ReadForSampling<Format, Use::kAnything>(job, slot);
-
-  if (Team::IsLeader()) ClearDetails(job.details, job.draws, slot.index, 1);
-  const auto draws = static_cast<int32_t>(Shared().plan.fields[kDraws]);
-  const int32_t status =
-      ListsTokens(job.details.logprob_token_ids, slot.owner, job.batch.vocabulary)
-          ? Finish<Format>(job, slot, reading, draws)
-          : LOGITD_ROW_INVALID;
-  if (!Team::IsLeader()) return;
-
-  const bool has_failed = status != LOGITD_ROW_OK && status != kDraftRejected;
-  ForThreads(job.draws, [&](int64_t draw) {
-    const int64_t token = has_failed ? job.failed_token : draw < draws ? Shared().drawn[draw] : -1;
-    rules::Put(job.tokens, slot.index * job.draws + draw, token);
-  });
-  if (Thread() == 0) job.statuses[slot.index] = status;
+  Row row = StartRow<Format, /*kStaggers=*/true>(job.batch, slot);
+  const Counting counting = PlanSampling<Format, Use::kAnything>(job, slot, row);
+  Prepare<Format>(job, slot, row);
+  if (const Draft draft = DraftOf(job, slot); draft.q != nullptr && Thread() == 0) {
+    Notes<Format>::Own().draft = draft;
+    if (draft.token < 0) Shared().plan.valid = false;
+  }
+  Describe<Format>(DrawTokens<Format>(Logprobs<Format>::Read(row, counting)));
 }
 
 }  // namespace

@@ -11,7 +11,10 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     PlainSampleKernel(const __grid_constant__ SampleJob job) {
   const Slot slot = OpenSlot(job.batch);
   if (slot.row < 0) return;
-  const auto [overview, status] = ReadForSampling<Format, Use::kOneDraw>(job, slot);
+  Row row = StartRow<Format, /*kStaggers=*/true>(job.batch, slot);
+  const Counting counting = PlanSampling<Format, Use::kOneDraw>(job, slot, row);
+  const Overview overview = ReadRow<Format>(row, counting);
+  const int32_t status = StatusOf(Shared().plan.valid, overview.highest);
   if (status != LOGITD_ROW_OK) [[unlikely]]
     return PutToken(job, status);
   PutToken(job, LOGITD_ROW_OK,

@@ -20,8 +20,8 @@
 
 namespace logitd::cuda {
 
-// The filter, if any, whose cut is bounded by counting the row in the fine bins.
-enum class Counting { kNone, kTopP, kTopK };
+// Whether the row is counted in the fine bins: to bound a filter's cut, or only for the caller.
+enum class Counting { kNone, kTopP, kTopK, kForCaller };
 
 struct Overview {
   float highest;  // NaN if any score is.
@@ -48,10 +48,15 @@ struct Extremes {
   }
 };
 
+struct IgnoreCounts {
+  __device__ void operator()(float /*highest*/) const {}
+};
+
 // Follows StartReading. NaN is an error, unless kNanIsForbidden makes it count as -inf. Counting
-// needs the plan's fields.
-template <typename Format, bool kNanIsForbidden = false>
-__device__ __forceinline__ Overview ReadRow(const Row& row, Counting counting = Counting::kNone) {
+// needs the plan's fields, and calls use_counts(highest) while the bins hold this member's counts.
+template <typename Format, bool kNanIsForbidden = false, typename UseCounts = IgnoreCounts>
+__device__ __forceinline__ Overview ReadRow(const Row& row, Counting counting = Counting::kNone,
+                                            UseCounts use_counts = {}) {
   Workspace& shared = Shared();
   const bool counts = counting != Counting::kNone;
   const Lookup<Format> own_edge = OwnEdge<Format>(row);
@@ -75,7 +80,7 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, Counting counting = 
     if (!counts) return;
 #pragma unroll
     for (const Chunk& chunk : chunks) {
-      if (Format::HighestOrNan(chunk) >= rules::kLowest) FineBins<Format>::Count(chunk);
+      if (Format::HighestOrNan(chunk) >= rules::kLowest) LogitBins<Format>::Count(chunk);
     }
   });
 
@@ -84,7 +89,7 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, Counting counting = 
   const auto add_loose = [&](int32_t /*token*/, const float(&score)[1]) {
     loose_peak = fmaxf(loose_peak, score[0]);
     highest = MaxOrNan(highest, kNanIsForbidden ? loose_peak : score[0]);
-    if (counts) FineBins<Format>::Count(score[0]);
+    if (counts) LogitBins<Format>::Count(score[0]);
   };
   if (EdgeIndex() < row.own_edges) {
     const Entry edge = own_edge.Get(row);
@@ -108,11 +113,13 @@ __device__ __forceinline__ Overview ReadRow(const Row& row, Counting counting = 
   __syncwarp();
   Overview overview{rules::FromOrderKey(all.highest), counting};
   if (counts) {
+    use_counts(overview.highest);
     const rules::Filters filters = shared.plan.Filters();
-    overview.bounds = counting == Counting::kTopK
-                          ? BoundByCount<Format>(shared.plan.top_k)
-                          : BoundNucleus<Format>(overview.highest,
-                                                 rules::FilterTemperature(filters), filters.top_p);
+    if (counting == Counting::kTopK) overview.bounds = BoundByCount<Format>(shared.plan.top_k);
+    if (counting == Counting::kTopP) {
+      overview.bounds =
+          BoundNucleus<Format>(overview.highest, rules::FilterTemperature(filters), filters.top_p);
+    }
 #pragma unroll
     for (int i = 0; i < kPeakChunks<Format>; ++i) shared.peaks[i][Thread()] = InList()[i];
   }

@@ -49,11 +49,13 @@ class Truncation {
     if (cut_ >= sure_) top_p_is_open_ = false;
   }
 
+  __device__ float highest() const { return highest_; }
   // Final only after Complete.
   __device__ float cut() const { return cut_; }
   __device__ Source<Format> source() const { return source_; }
 
-  __device__ bool IsComplete() const { return top_k_ == TopK::kApplied && !top_p_is_open_; }
+  __device__ bool HasAppliedTopK() const { return top_k_ == TopK::kApplied; }
+  __device__ bool IsComplete() const { return HasAppliedTopK() && !top_p_is_open_; }
 
   __device__ __forceinline__ void Complete() {
     if (!IsComplete()) *this = Completed(*this, true);
@@ -81,9 +83,7 @@ class Truncation {
 
   __device__ __forceinline__ void ListTopK() {
     const Plan& plan = Shared().plan;
-    const Candidates candidates =
-        kUse == Use::kAnything ? FindGathered<Format>(plan.top_k, rules::kLowest, highest_)
-                               : FindCandidates<Format>(plan.top_k, rules::kLowest, highest_);
+    const Candidates candidates = FindCandidates<Format>(plan.top_k, rules::kLowest, highest_);
     source_ = candidates.source;
     top_k_cut_ = candidates.floor;
     if (candidates.is_tied_at_top) [[unlikely]] {

@@ -57,8 +57,12 @@ inline constexpr int kFewContenders = 96;
 // A larger top-k without top-p is bounded in the fine bins, and not listed.
 inline constexpr int kMaxListedTopK = 100;
 
-// TopK, top-p and such a top-k count every token in these bins.
+// TopK, top-p, such a top-k and logprobs count every token in these bins.
 inline constexpr int kFineBins = 8192;
+// Where their range starts. TopK's scores may have any scale. Logits stay within a few hundred, and
+// any below their limit weigh as 0 does, unless the row's highest lies between -4 and 4.
+inline constexpr int kLeastPowerOfScores = -16;
+inline constexpr int kLeastPowerOfLogits = -23;
 // TopK compares so many tokens around its k-th with one another, rather than count them again.
 inline constexpr int kMaxCloseCalls = 512;
 

@@ -1,4 +1,5 @@
 // Sample's optional outputs.
+#include <algorithm>
 #include <cmath>
 
 #include "tests/cases/packed.h"
@@ -60,6 +61,36 @@ TEST_P(Conformance, TheLongestTopListBreaksTiesById) {
   for (const RowKind kind : {RowKind::kEqual, RowKind::kTies, RowKind::kAscending}) {
     const Matrix logits = cases::MakeMatrix(kind, 1, 20'001, LOGITD_BF16, 1);
     Checked(SampleOf(logits, {.top_k = 5, .logprobs = LOGITD_MAX_TOP_LOGPROBS, .entropy = 1}));
+  }
+}
+
+TEST_P(Conformance, ATopListAmongTiesTakesTheFirstOnesWhereverTheyAre) {
+  for (const int64_t first_tie : {0, 492, 493, 600}) {
+    std::vector<float> row(20'001, 3);
+    std::fill_n(row.begin(), first_tie, 1);
+    const Outputs out = Checked(SampleOf(Matrix::Repeat(row, 1, LOGITD_BF16), {.logprobs = 20}));
+    EXPECT_EQ(out.top_ids.all.front(), first_tie);
+    EXPECT_EQ(out.top_ids.all.back(), first_tie + 19);
+  }
+}
+
+// A back end may total a bf16 row from a count of each value, and lump the smallest and the largest.
+TEST_P(Conformance, LogprobsAreExactWithScoresOfEveryMagnitude) {
+  constexpr int64_t kColumns = 40'003;
+  for (const float highest : {-600.0F, -500.0F, 0x1p-30F, 0.125F, 4.0F, 30.0F, 508.0F, 600.0F}) {
+    std::vector<float> row(kColumns, -kInf);
+    for (int i = 0; i < 64; ++i) {
+      row[i] = std::min(highest, std::ldexp(i % 2 == 0 ? 1.0F : -1.0F, -20 - i / 4));
+      row[kColumns / 2 + i] = highest - 0.25F * static_cast<float>(i * i);
+      row[kColumns - 1 - i] = std::min(highest, -480 - 8 * static_cast<float>(i));
+    }
+    Batch batch = SampleOf(
+        Matrix::Repeat(row, 4, LOGITD_BF16),
+        {.logprobs = 192, .logprob_mode = LOGITD_LOGPROBS_UNTRUNCATED, .entropy = 1});
+    batch.rows[1].temperature = 300;
+    batch.rows[2].top_p = batch.rows[3].top_p = 0.99F;
+    batch.rows[3].temperature = 10;
+    CheckedEverywhere(batch);
   }
 }
 

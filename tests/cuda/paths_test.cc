@@ -65,6 +65,18 @@ TEST_P(Paths, EveryFilterWithExtras) {
   Compare(batch);
 }
 
+// bf16 rows without edits, whose total weight comes from their counts.
+TEST_P(Paths, Logprobs) {
+  Batch batch = BatchOf(Operation::kSample, MakeMatrix(Kind(), 4, 16'411, LOGITD_BF16, 1));
+  batch.rows = {{.top_k = 50, .logprobs = 20},
+                {.top_p = 0.9F, .logprobs = 5, .entropy = 1},
+                {.temperature = 0, .logprobs = 2},
+                {.logprobs = 1, .logprob_mode = LOGITD_LOGPROBS_PROCESSED}};
+  batch.masks = {MakeMask(513, 0.5F, 1)};
+  batch.mask_index = {-1, -1, 0, 0};
+  Compare(batch);
+}
+
 TEST_P(Paths, UntruncatedAndOnlyMasked) {
   Batch batch = BatchOf(Operation::kSample, MakeMatrix(Kind(), 3, 16'411, LOGITD_BF16, 1));
   batch.masks = {MakeMask(513, 0.5F, 1)};
