@@ -51,6 +51,36 @@ void ForEachSlot(const LogitdLists& lists, const Position& at, const Row& row, a
 
 bool HasAny(const LogitdLists& lists, int64_t row) { return rules::SpanFor(lists, row).length > 0; }
 
+// One at a time, edits would cost a mispredicted branch or two each.
+class EditQueue {
+ public:
+  EditQueue(const Loops& loops, const rules::Penalties& penalties)
+      : loops_(loops), penalties_(penalties) {}
+
+  void Add(float* score, float bias, uint32_t seen, uint32_t count) {
+    places_[size_] = score;
+    edits_.scores[size_] = *score;
+    edits_.biases[size_] = bias;
+    edits_.seen[size_] = seen;
+    edits_.counts[size_] = count;
+    if (++size_ == Edits::kSize) Flush();
+  }
+
+  void Flush() {
+    if (size_ == 0) return;
+    loops_.edit(edits_, penalties_);
+    for (size_t i = 0; i < size_; ++i) *places_[i] = edits_.scores[i];
+    size_ = 0;
+  }
+
+ private:
+  const Loops& loops_;
+  rules::Penalties penalties_;
+  size_t size_ = 0;
+  std::array<float*, Edits::kSize> places_;
+  Edits edits_ = {};
+};
+
 }  // namespace
 
 void Editor::TokenSet::Fill(int32_t vocabulary, int32_t word) {
@@ -163,6 +193,7 @@ void Editor::ChangeScores(const Position& at, Row& row) {
   const rules::Penalties penalties = rules::PenaltiesFor(at.shaping, at.row);
   const bool has_biases = CollectBiases(at, row);
   const bool has_history = CollectHistory(at, row, penalties);
+  EditQueue queue(row.loops(), penalties);
   const auto change = [&](int32_t group) {
     const uint64_t biased = has_biases ? biased_.Group(group) : 0;
     const uint64_t seen = has_history ? seen_.Group(group) : 0;
@@ -174,9 +205,9 @@ void Editor::ChangeScores(const Position& at, Row& row) {
     for (; bits != 0; bits &= bits - 1) {
       const int i = std::countr_zero(bits);
       const int32_t slot = group * kGroupSize + i;
-      const auto has = [i](uint64_t set) { return ((set >> i) & 1) != 0; };
-      scores[i] = rules::EditedScore(scores[i], has(biased) ? biases_[slot] : 0, has(seen),
-                                     has(counted) ? counts_[slot] : 0, penalties);
+      const auto bit = [i](uint64_t set) { return static_cast<uint32_t>(set >> i) & 1; };
+      queue.Add(scores + i, bit(biased) != 0 ? biases_[slot] : 0, bit(seen),
+                has_history ? counts_[slot] * bit(counted) : 0);
     }
   };
   const auto groups_of = [&](const TokenSet& set) {
@@ -185,10 +216,10 @@ void Editor::ChangeScores(const Position& at, Row& row) {
     return std::span(live, row.loops().list_live_groups(set.words(), groups, live));
   };
   if (has_history) std::ranges::for_each(groups_of(seen_), change);
-  if (!has_biases) return;
-  for (const int32_t group : groups_of(biased_)) {
+  for (const int32_t group : has_biases ? groups_of(biased_) : std::span<int32_t>()) {
     if (!has_history || seen_.Group(group) == 0) change(group);
   }
+  queue.Flush();
 }
 
 }  // namespace logitd::cpu

@@ -11,6 +11,7 @@
 
 #include "kernels/rules/arrays.h"
 #include "kernels/rules/cuts.h"
+#include "kernels/rules/edits.h"
 #include "kernels/rules/probability.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -19,6 +20,7 @@
 
 #include "hwy/highway.h"
 #include "kernels/cpu/ceilings-inl.h"
+#include "kernels/cpu/edit-inl.h"
 #include "kernels/cpu/list-inl.h"
 #include "kernels/cpu/reduce-inl.h"
 #include "kernels/cpu/residuals-inl.h"
@@ -45,6 +47,7 @@ const Loops* TargetLoops() {
                                    .weigh_around = WeighAround,
                                    .weigh_roughly = WeighRoughly,
                                    .weigh_surprise = WeighSurprise,
+                                   .edit = Edit,
                                    .highest = Highest,
                                    .weigh_array = WeighArray,
                                    .kth_of_few = KthOfFew,

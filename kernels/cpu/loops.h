@@ -1,12 +1,14 @@
 // The sampler's inner loops, compiled once for each instruction set. All other code is portable.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <span>
 
 #include "kernels/rules/noise.h"
+#include "kernels/rules/parameters.h"
 #include "kernels/rules/weight.h"
 
 namespace logitd::cpu {
@@ -54,6 +56,16 @@ struct Scores {
 struct Tokens {
   float* scores;
   int32_t* ids;
+};
+
+// The arguments of rules::EditedScore, for many tokens.
+struct Edits {
+  static constexpr size_t kSize = 64;
+
+  std::array<float, kSize> scores;
+  std::array<float, kSize> biases;
+  std::array<uint32_t, kSize> seen;
+  std::array<uint32_t, kSize> counts;
 };
 
 struct Summary {
@@ -155,6 +167,7 @@ struct Loops {
 
   // Over scratch arrays.
 
+  void (*edit)(Edits& edits, const rules::Penalties& penalties);
   // Ignores NaN; -inf if there is nothing else.
   float (*highest)(std::span<const float> scores);
   uint64_t (*weigh_array)(std::span<const float> scores, const rules::Scale& scale, float floor);

@@ -27,18 +27,15 @@ LOGITD_RULE bool IsCount(int64_t count) { return count >= 0 && count <= INT32_MA
 LOGITD_RULE float AddBias(float bias, float more) { return Saturate(bias + more); }
 
 // The score of an allowed token. `seen` means in the prompt or the output; `count` is the output's.
+// A step that does not apply changes no value, so it needs no branch and the CPU can use vectors.
 LOGITD_RULE float EditedScore(float logit, float bias, bool seen, uint32_t count,
                               const Penalties& penalties) {
-  if (!IsFinite(logit)) return logit;
+  const float repetition = seen ? penalties.repetition : 1;
   float score = Saturate(logit + bias);
-  if (seen) {
-    score = Saturate(score > 0 ? score / penalties.repetition : score * penalties.repetition);
-  }
-  if (count > 0) {
-    score = Saturate(score - Saturate(penalties.frequency * static_cast<float>(count)));
-    score = Saturate(score - penalties.presence);
-  }
-  return score;
+  score = Saturate(score > 0 ? score / repetition : score * repetition);
+  score = Saturate(score - Saturate(penalties.frequency * static_cast<float>(count)));
+  score = Saturate(score - (count > 0 ? penalties.presence : 0));
+  return fabsf(logit) <= FLT_MAX ? score : logit;
 }
 
 }  // namespace logitd::rules

@@ -31,6 +31,7 @@ TEST_P(Conformance, EveryKeyTiesButForRounding) {
   };
   for (const int64_t top_k : {0, 50, 1'000}) {
     CheckedEverywhere(AgainstTheNoise(cancels, {.top_k = top_k}));
+    CheckedEverywhere(AgainstTheNoise(cancels, {.top_k = top_k, .n = 3}));
   }
 }
 

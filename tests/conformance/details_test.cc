@@ -74,7 +74,8 @@ TEST_P(Conformance, ATopListAmongTiesTakesTheFirstOnesWhereverTheyAre) {
   }
 }
 
-// A back end may total a bf16 row from a count of each value, and lump the smallest and the largest.
+// A back end may total a bf16 row from a count of each value, and lump the smallest and the
+// largest.
 TEST_P(Conformance, LogprobsAreExactWithScoresOfEveryMagnitude) {
   constexpr int64_t kColumns = 40'003;
   for (const float highest : {-600.0F, -500.0F, 0x1p-30F, 0.125F, 4.0F, 30.0F, 508.0F, 600.0F}) {
@@ -84,9 +85,9 @@ TEST_P(Conformance, LogprobsAreExactWithScoresOfEveryMagnitude) {
       row[kColumns / 2 + i] = highest - 0.25F * static_cast<float>(i * i);
       row[kColumns - 1 - i] = std::min(highest, -480 - 8 * static_cast<float>(i));
     }
-    Batch batch = SampleOf(
-        Matrix::Repeat(row, 4, LOGITD_BF16),
-        {.logprobs = 192, .logprob_mode = LOGITD_LOGPROBS_UNTRUNCATED, .entropy = 1});
+    Batch batch =
+        SampleOf(Matrix::Repeat(row, 4, LOGITD_BF16),
+                 {.logprobs = 192, .logprob_mode = LOGITD_LOGPROBS_UNTRUNCATED, .entropy = 1});
     batch.rows[1].temperature = 300;
     batch.rows[2].top_p = batch.rows[3].top_p = 0.99F;
     batch.rows[3].temperature = 10;
