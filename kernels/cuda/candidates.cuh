@@ -105,7 +105,7 @@ __device__ __forceinline__ Candidates<Format> FindCandidates(uint32_t k, float f
   return {{listed <= kListCapacity ? listed : -1}, floor};
 }
 
-// The same, for kernels that need it in several places.
+// The same, as a call.
 template <typename Format>
 __device__ __noinline__ Candidates<Format> FindGathered(uint32_t k, float floor, float highest) {
   return FindCandidates<Format>(k, floor, highest);

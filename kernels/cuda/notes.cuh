@@ -8,6 +8,7 @@
 #include "kernels/cuda/totals.cuh"
 #include "kernels/cuda/tuning.h"
 #include "kernels/cuda/visit.cuh"
+#include "kernels/cuda/workspace.cuh"
 #include "kernels/rules/arrays.h"
 #include "kernels/rules/weight.h"
 
@@ -55,6 +56,7 @@ struct Notes {
   double log_totals[kWarps];  // A copy for each warp of the leader.
 
   static __device__ Notes& Own() {
+    static_assert(sizeof(Workspace) + sizeof(Notes) <= kMaxWorkspaceBytes);
     __shared__ alignas(Notes) char notes[sizeof(Notes)];
     return *reinterpret_cast<Notes*>(notes);
   }

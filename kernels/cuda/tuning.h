@@ -36,9 +36,9 @@ inline constexpr Splitting kQuietSplitting{.bytes_for_largest_team = 256 << 10};
 // An unsorted TopK reads much of a row again, and finds a shorter slice still in L2.
 inline constexpr Splitting kUnsortedSplitting{256 << 10, 192 << 10};
 
-// Shared memory. With a portable team's inboxes, a larger workspace would not fit the smallest
-// GPUs, and would halve an H100's L1 cache.
-inline constexpr int kMaxWorkspaceBytes = 89 << 10;
+// Shared memory. With a portable team's inboxes, a larger workspace and notes would not fit the
+// smallest GPUs, and would halve an H100's L1 cache.
+inline constexpr int kMaxWorkspaceBytes = (89 << 10) + 512;
 inline constexpr int kSummariesPerThread = 16;
 inline constexpr int kListCapacity = 4096;
 inline constexpr int kShortlistCapacity = 128;

@@ -112,7 +112,6 @@ struct Workspace {
 static_assert(kFineBins * sizeof(uint32_t) <= offsetof(Workspace, loose_peaks));
 
 inline constexpr size_t kBytesWithoutDraws = offsetof(Workspace, drawn);
-static_assert(sizeof(Workspace) <= kMaxWorkspaceBytes);
 
 __device__ __forceinline__ Workspace& Shared() {
   return *static_cast<Workspace*>(DynamicSharedMemory());
