@@ -90,25 +90,4 @@ __device__ __forceinline__ Finished FinishFew(int32_t count, float floor, float 
   return Share(Thread() == 0, finished);
 }
 
-// Makes draws from such a list, a warp each, into Shared().drawn. Returns whether the estimates
-// settled all of them, and leaves -1 for any others. Ends with a barrier.
-__device__ __forceinline__ bool DrawFromFew(int32_t count, float cut, float highest,
-                                            int32_t draws) {
-  bool are_settled = true;
-#pragma unroll 1
-  for (int32_t draw = WarpId(); draw < draws; draw += kWarps) {
-    Leaders leaders;
-#pragma unroll 1
-    for (int32_t i = LaneId(); i < count; i += 32) {
-      const Entry entry = Shared().list[i];
-      if (!(entry.score >= cut)) continue;
-      leaders.Enter(RoughKey(PlainOdds{}, {highest, rules::Purpose::kSample, draw}, entry), entry);
-    }
-    const int32_t token = leaders.OfWarp().Winner().token;
-    if (LaneId() == 0) Shared().drawn[draw] = token;
-    are_settled &= token >= 0;
-  }
-  return __syncthreads_and(are_settled) != 0;
-}
-
 }  // namespace logitd::cuda

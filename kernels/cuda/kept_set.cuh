@@ -60,7 +60,7 @@ __device__ __forceinline__ void WriteKeptSet() {
   const LogitdDetails& details = Notes<Format>::Own().details;
   const Plan& plan = Shared().plan;
   const TokenSet<Format>& kept = Notes<Format>::Own().kept;
-  const int32_t size = plan.is_greedy ? 1 : CountFrom(kept.source, kept.floor);
+  const int32_t size = plan.is_greedy ? 1 : TotalCount(kept.source, kept.floor);
   const int64_t slot = Notes<Format>::Own().slot;
   if (IsWriter()) details.kept_sizes[slot] = size;
   if (details.kept_ids == nullptr || size > plan.Wishes().kept_cap) return;

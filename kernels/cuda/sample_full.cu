@@ -86,11 +86,6 @@ __device__ __noinline__ Outcome DrawInTurn(FullTruncation<Format> truncation, bo
   needs_cut ? truncation.Complete() : truncation.ApplyTopK();
   NoteKeptSet(truncation);
   __syncthreads();
-  const auto draws = [] { return static_cast<int32_t>(Shared().plan.fields[kDraws]); };
-  const auto [source, cut, highest] = notes.kept;
-  const bool has_tried = draws() > 1 && source.IsListed() && source.listed <= kShortlistCapacity;
-  if (has_tried && DrawFromFew(source.listed, cut, highest, draws())) return {LOGITD_ROW_OK};
-
   int32_t status = LOGITD_ROW_OK;
   if (notes.draft.q != nullptr) {
     const DraftOutcome outcome = TestDraft<Format>(notes.kept, notes.draft);
@@ -101,8 +96,7 @@ __device__ __noinline__ Outcome DrawInTurn(FullTruncation<Format> truncation, bo
   const rules::Purpose purpose =
       notes.draft.q != nullptr ? rules::Purpose::kResidual : rules::Purpose::kSample;
 #pragma unroll 1
-  for (int32_t draw = 0; draw < draws(); ++draw) {
-    if (has_tried && __syncthreads_and(Shared().drawn[draw] >= 0) != 0) continue;
+  for (int32_t draw = 0; draw < Shared().plan.fields[kDraws]; ++draw) {
     const int32_t token = truncation.DrawToken(purpose, draw);
     if (Thread() == 0) Shared().drawn[draw] = token;
   }

@@ -36,6 +36,12 @@ __device__ __forceinline__ int32_t CountFrom(Source<Format> source, float floor)
       source, floor, [floor](float score, int32_t& count) { count += score >= floor ? 1 : 0; });
 }
 
+// The same, as a call.
+template <typename Format>
+__device__ __noinline__ int32_t TotalCount(Source<Format> source, float floor) {
+  return CountFrom(source, floor);
+}
+
 template <typename Format>
 __device__ __noinline__ uint64_t OwnWeight(Source<Format> source, float floor, rules::Scale scale) {
   return OwnSum<uint64_t>(source, floor,
