@@ -58,6 +58,31 @@ HWY_INLINE hn::Mask<D> LanesOfBits(D d, uint64_t bits) {
   return hn::LoadMaskBits(d, reinterpret_cast<const uint8_t*>(&bits));
 }
 
+template <typename Word>
+alignas(64) inline constexpr auto kSingleBits = [] {
+  std::array<Word, 8 * sizeof(Word)> table = {};
+  for (size_t i = 0; i < table.size(); ++i) table[i] = Word{1} << i;
+  return table;
+}();
+
+// The lanes that a group's mask allows, from its i-th token on.
+template <typename D>
+HWY_INLINE hn::Mask<D> AllowedLanes(D d, const Scores& row, int32_t group, size_t i) {
+#if HWY_ARCH_X86 && HWY_MAX_BYTES < 64
+  // Without mask registers, a word spreads over the lanes fastest straight from memory.
+  const hn::RebindToUnsigned<D> du;
+  using Word = hn::TFromD<decltype(du)>;
+  constexpr size_t kBits = kSingleBits<Word>.size();
+  const auto* words = reinterpret_cast<const char*>(row.mask + ptrdiff_t{2} * group);
+  Word word;
+  std::memcpy(&word, words + i / kBits * sizeof(Word), sizeof(Word));
+  return hn::RebindMask(
+      d, hn::TestBit(hn::Set(du, word), hn::Load(du, kSingleBits<Word>.data() + i % kBits)));
+#else
+  return LanesOfBits(d, MaskBitsOf(row, group) >> i);
+#endif
+}
+
 HWY_INLINE uint64_t BitsOfLanes(FloatMask lanes) {
   uint64_t bits = 0;
   hn::StoreMaskBits(Tag<float>(), lanes, reinterpret_cast<uint8_t*>(&bits));
@@ -119,11 +144,11 @@ HWY_INLINE const float* ReadGroup(const Scores& row, int32_t group, float* HWY_R
   if (row.mask == nullptr && !row.negated) return scores;
 
   const Tag<float> d;
-  const uint64_t allowed = MaskBitsOf(row, group);
-  const Floats sign = hn::Set(d, row.negated ? -0.0F : 0.0F);
+  const Floats forbidden = hn::Set(d, -rules::kInfinity);
   for (int i = 0; i < kGroupSize; i += FloatLanes()) {
-    const Floats score = hn::Xor(hn::LoadU(d, scores + i), sign);
-    hn::StoreU(hn::IfThenElse(LanesOfBits(d, allowed >> i), score, hn::Set(d, -rules::kInfinity)),
+    const Floats score = hn::LoadU(d, scores + i);
+    hn::StoreU(row.negated ? hn::Neg(score)
+                           : hn::IfThenElse(AllowedLanes(d, row, group, i), score, forbidden),
                d, buffer + i);
   }
   return buffer;

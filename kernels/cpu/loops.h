@@ -39,7 +39,7 @@ struct Scores {
   int32_t groups = 0;
   const int32_t* mask = nullptr;  // Optional; covers `length` tokens.
   const int32_t* ids = nullptr;   // Only of a list: the token in each slot, ascending.
-  bool negated = false;
+  bool negated = false;           // Only without a mask.
   // By group: null, or scores to use instead. A last group that is not whole or padded has them.
   const float* const* patches = nullptr;
   const float* maxima = nullptr;  // By group, and NaN for kSlack more.

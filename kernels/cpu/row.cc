@@ -17,7 +17,7 @@ void Row::Open(const Source& source) {
   loops_ = &BestLoops();
   mask_ = {
       .words = source.mask, .width = (source.length + 31) / 32, .present = source.mask != nullptr};
-  if (mask_.present && !source.negated) {
+  if (mask_.present) {
     const int32_t limit = LongestList(source.length);
     int32_t* ids = ids_.Reserve(limit + kGroupSize);
     const int32_t size = loops_->list_allowed(source.mask, source.length, limit, ids);

@@ -22,7 +22,7 @@ class Row {
     int32_t dtype;
     int32_t length;
     const int32_t* mask = nullptr;
-    bool negated = false;
+    bool negated = false;  // Only without a mask.
   };
 
   void Open(const Source& source);

@@ -52,10 +52,13 @@ HWY_INLINE void FoldLanes([[maybe_unused]] D d, [[maybe_unused]] hn::TFromD<D>* 
 #endif
 }
 
+enum class Overlay { kNone, kMask, kNegation };
+
 // The maxima of the whole groups from `first` on, patches aside. False if a NaN is in the way.
-template <typename T, bool kPlain, bool kByMagnitude = false>
+template <typename T, Overlay kOverlay, bool kByMagnitude = false>
 bool SummarizeAs(const Scores& shared_row, int32_t first, float* HWY_RESTRICT maxima) {
   constexpr int32_t kTile = 32;  // Groups folded together: at least the lanes of a vector.
+  constexpr bool kIsMasked = kOverlay == Overlay::kMask;
   const Scores row = shared_row;
   const Tag<T> d;
   const auto lanes = static_cast<int32_t>(hn::Lanes(d));
@@ -65,7 +68,7 @@ bool SummarizeAs(const Scores& shared_row, int32_t first, float* HWY_RESTRICT ma
   const auto infinity = of_bits(InfinityBits(row.dtype));
   const auto minus_infinity = of_bits(MinusInfinityBits(row.dtype));
   const auto forbidden = ToggleOrder(d, minus_infinity);
-  const auto sign = row.negated ? hn::Xor(infinity, minus_infinity) : hn::Zero(d);
+  const auto sign = hn::Xor(infinity, minus_infinity);
   const int32_t whole_groups = row.length / kGroupSize;
   const T* logits = static_cast<const T*>(row.data);
   auto probe = hn::Zero(d);
@@ -74,7 +77,7 @@ bool SummarizeAs(const Scores& shared_row, int32_t first, float* HWY_RESTRICT ma
 
   for (; first < whole_groups; first += kTile) {
     const int32_t groups = rules::Min(kTile, whole_groups - first);
-    if (!kPlain && groups == kTile) {
+    if (kIsMasked && groups == kTile) {
       uint64_t any = 0;
       for (int32_t group = 0; group < kTile; ++group) any |= MaskBitsOf(row, first + group);
       if (any == 0) {
@@ -84,16 +87,15 @@ bool SummarizeAs(const Scores& shared_row, int32_t first, float* HWY_RESTRICT ma
     }
     for (int32_t group = 0; group < groups; ++group) {
       const ptrdiff_t start = ptrdiff_t{first + group} * kGroupSize;
-      const uint64_t allowed = kPlain ? ~uint64_t{0} : MaskBitsOf(row, first + group);
       auto highest = forbidden;
-      if (allowed != 0) {
-        if (!kPlain) PrefetchAhead(logits + start);
+      if (!kIsMasked || MaskBitsOf(row, first + group) != 0) {
+        if (kIsMasked) PrefetchAhead(logits + start);
         auto group_probe = forbidden;
         for (int i = 0; i < kGroupSize; i += lanes) {
           auto bits = hn::LoadU(d, logits + start + i);
-          if (!kPlain) {
-            bits =
-                hn::IfThenElse(LanesOfBits(d, allowed >> i), hn::Xor(bits, sign), minus_infinity);
+          if (kOverlay == Overlay::kNegation) bits = hn::Xor(bits, sign);
+          if (kIsMasked) {
+            bits = hn::IfThenElse(AllowedLanes(d, row, first + group, i), bits, minus_infinity);
           }
           const auto key = ToggleOrder(d, bits);
           highest = i == 0 ? key : hn::Max(highest, key);
@@ -107,7 +109,7 @@ bool SummarizeAs(const Scores& shared_row, int32_t first, float* HWY_RESTRICT ma
     if constexpr (hwy::IsFloat<T>() && !kByMagnitude) {
       // Magnitudes take longer to probe, but their infinities do not cancel.
       if (!hn::AllFalse(d, hn::IsNaN(probe)))
-        return SummarizeAs<T, kPlain, true>(shared_row, first, maxima);
+        return SummarizeAs<T, kOverlay, true>(shared_row, first, maxima);
     }
     for (int32_t group = groups; group < kTile; ++group) {
       hn::Store(forbidden, d, keys + group * lanes);
@@ -133,12 +135,11 @@ bool SummarizeAs(const Scores& shared_row, int32_t first, float* HWY_RESTRICT ma
   }
 }
 
+template <typename T>
 HWY_INLINE bool SummarizeWholeGroups(const Scores& row, float* maxima) {
-  const bool plain = row.mask == nullptr && !row.negated;
-  if (row.dtype == LOGITD_F32) {
-    return (plain ? SummarizeAs<float, true> : SummarizeAs<float, false>)(row, 0, maxima);
-  }
-  return (plain ? SummarizeAs<int16_t, true> : SummarizeAs<int16_t, false>)(row, 0, maxima);
+  if (row.mask != nullptr) return SummarizeAs<T, Overlay::kMask>(row, 0, maxima);
+  if (row.negated) return SummarizeAs<T, Overlay::kNegation>(row, 0, maxima);
+  return SummarizeAs<T, Overlay::kNone>(row, 0, maxima);
 }
 
 inline Summary Summarize(const Scores& row, std::span<const int32_t> patched_groups,
@@ -172,7 +173,8 @@ inline Summary Summarize(const Scores& row, std::span<const int32_t> patched_gro
     return {.highest = highest, .has_nan = !hn::AllFalse(d, nan)};
   }
 
-  const bool clean = SummarizeWholeGroups(row, maxima);
+  const bool clean = row.dtype == LOGITD_F32 ? SummarizeWholeGroups<float>(row, maxima)
+                                             : SummarizeWholeGroups<int16_t>(row, maxima);
   for (int32_t group = 0; !clean && group < row.length / kGroupSize; ++group) {
     summarize_group(group);
   }
