@@ -216,8 +216,10 @@ void Editor::ChangeScores(const Position& at, Row& row) {
     return std::span(live, row.loops().list_live_groups(set.words(), groups, live));
   };
   if (has_history) std::ranges::for_each(groups_of(seen_), change);
-  for (const int32_t group : has_biases ? groups_of(biased_) : std::span<int32_t>()) {
-    if (!has_history || seen_.Group(group) == 0) change(group);
+  if (has_biases) {
+    for (const int32_t group : groups_of(biased_)) {
+      if (!has_history || seen_.Group(group) == 0) change(group);
+    }
   }
   queue.Flush();
 }

@@ -73,8 +73,7 @@ LogitdRowStatus Worker::WriteFiltered(const LogitdFilterCall& call, void* output
   const rules::Filters& filters = distribution_.filters();
   const bool processed = call.values == LOGITD_VALUES_PROCESSED;
   auto columns = static_cast<int32_t>(call.logits.columns);
-  const bool has_cut = filters.IsGreedy() || filters.HasTopK(scores.length) || filters.HasTopP() ||
-                       filters.min_p > 0;
+  const bool has_cut = filters.IsGreedy() || filters.Truncates(scores.length);
   if (!has_cut && !processed && !row.IsList()) return loops.write_allowed(scores, columns, output);
   if (const LogitdRowStatus status = distribution_.Read(); status != LOGITD_ROW_OK) return status;
 

@@ -54,8 +54,9 @@ Fields FieldsOf(const LogitdShaping& shaping, const LogitdSeeding& seeding = {},
 }
 
 bool Truncates(const LogitdShaping& shaping, int32_t vocabulary) {
-  const rules::Filters filters{.top_p = shaping.top_p.value, .top_k = shaping.top_k.value};
-  return filters.HasTopK(vocabulary) || filters.HasTopP() || shaping.min_p.value > 0;
+  const rules::Filters filters{
+      .top_p = shaping.top_p.value, .min_p = shaping.min_p.value, .top_k = shaping.top_k.value};
+  return filters.Truncates(vocabulary);
 }
 
 template <typename Call>

@@ -31,8 +31,8 @@ class Logprobs {
     notes.named = named;
     notes.wants_logprobs = wishes.logprobs >= 0 || wishes.entropy != 0 || named.length > 0;
     notes.logprob_scale = rules::Scale(rules::LogprobTemperature(filters, wishes.mode));
-    const bool is_cut = (filters.HasTopK(row.length) || filters.HasTopP() || filters.min_p > 0) &&
-                        rules::LogprobFloor(filters, wishes.mode, 0) == 0;
+    const bool is_cut =
+        filters.Truncates(row.length) && rules::LogprobFloor(filters, wishes.mode, 0) == 0;
     notes.weighs_counts =
         notes.wants_logprobs && !is_cut && row.overlay.edit_count == 0 && !AreOfOtherScores(row);
     notes.needs_pass = false;

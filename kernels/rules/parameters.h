@@ -32,6 +32,9 @@ struct Filters {
     return top_k > 0 && top_k < vocabulary;
   }
   [[nodiscard]] LOGITD_RULE bool HasTopP() const { return top_p < 1; }
+  [[nodiscard]] LOGITD_RULE bool Truncates(int32_t vocabulary) const {
+    return HasTopK(vocabulary) || HasTopP() || min_p > 0;
+  }
 };
 
 LOGITD_RULE Filters FiltersFor(const LogitdShaping& shaping, int64_t row) {
